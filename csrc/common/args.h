@@ -1,0 +1,153 @@
+// The operators' arguments. Arrays are contiguous unless they have strides, which count elements.
+// Symbols: N points, T samples, C classes, M label configurations.
+#pragma once
+
+#include "common/activation.h"
+#include "common/dtype.h"
+#include "common/philox.h"
+
+namespace flashbald {
+
+// Some points of an [N, T, C] array, read in place.
+struct Points {
+  const void* data;
+  Dtype dtype;
+  int64_t samples, classes;
+  int64_t point_stride, sample_stride, class_stride;
+  const int64_t* rows;  // [count], or null for the first `count` points
+  int64_t count;
+  bool probabilities;  // otherwise logits
+};
+
+// The last three describe probabilities as given: extremes, and the worst row's distance from 1.
+enum Score : int {
+  kBald,
+  kEntropy,
+  kExpectedEntropy,
+  kVariationRatio,
+  kMeanStd,
+  kMargin,
+  kLowest,
+  kHighest,
+  kDrift,
+  kScoreCount
+};
+
+struct ScoresArgs {
+  Points points;
+  bool precise;  // work and answer in float64, not float32
+  void* out;     // [kScoreCount, count]; a point with an invalid row has a NaN kExpectedEntropy
+};
+
+// A `joint` is an [M, T] array of P(configuration, sample): a row's sum is its weight, and the
+// row over its sum is the posterior over samples. Equal and impossible rows may be left out.
+struct PosteriorsArgs {
+  const double* picked;  // [picks, T, C] probabilities
+  int64_t picks, samples, classes;
+  int64_t draws;  // configurations drawn from each sample, or 0 to enumerate them
+  uint64_t key;
+  int64_t configurations;  // draws * T, or C ^ picks
+  double* joint;           // [configurations, T]
+  double* entropy;         // [configurations]: weight times the entropy of the posterior
+};
+
+// Refines a partition of a joint's rows, and sums the rows of each part.
+struct GroupsArgs {
+  const double* joint;
+  int64_t configurations, samples;
+  int32_t* group;  // [M], updated; all -1 to start a partition
+  int64_t wanted;
+  double* merged;  // [max(wanted, T), T]
+};
+
+// out lies between the gain and the gain plus `tolerance`, rounding aside.
+struct GainsArgs {
+  Points points;
+  const double* joint;
+  int64_t configurations;
+  double tolerance;
+  bool precise;
+  double* out;  // [count]
+};
+
+struct UniformsArgs {
+  uint64_t key;
+  int64_t count;
+  double* out;
+};
+
+inline constexpr int kMaxAxes = 8;
+
+struct MaskArgs {
+  Dropout dropout;
+  int64_t first_sample, samples;
+  const int64_t* positions;  // [points], or null for one mask that all points share
+  int64_t points;
+  int axes;
+  int64_t shape[kMaxAxes];
+  uint8_t* out;  // [samples, points, *shape]
+};
+
+// activation((x * mask * scale) @ weight.T + bias)
+struct LinearLayer {
+  Dropout dropout;
+  float scale;
+  const float* weight;  // [outputs, inputs]
+  const float* bias;    // [outputs]
+  int64_t inputs, outputs;
+  Activation activation;
+};
+
+struct MaskedLinearArgs {
+  const float* x;  // [N, T, inputs]; a sample stride of 0 shares it between samples
+  int64_t x_point_stride, x_sample_stride;
+  int64_t points, first_sample, samples;
+  const int64_t* positions;  // as in MaskArgs
+  const LinearLayer* layers;
+  int64_t depth;
+  float* out;  // [N, T, outputs]
+};
+
+struct Shape {
+  int64_t channels, height, width;
+
+  FB_INLINE int64_t area() const { return height * width; }
+  FB_INLINE int64_t size() const { return channels * area(); }
+};
+
+// How a filter slides along one axis.
+struct Slide {
+  int64_t size, stride, padding, dilation;
+
+  FB_INLINE int64_t source(int64_t output, int64_t tap) const {
+    return output * stride - padding + tap * dilation;
+  }
+};
+
+enum class StepKind : int32_t { convolve, max_pool, average_pool, activate, affine, mask };
+
+// One step of a convolutional chain. A linear layer is a convolution as large as its input.
+struct Step {
+  StepKind kind;
+  Shape in, out;
+  Slide down, across;   // convolve and the pools
+  const float* weight;  // convolve: [out.channels, in.channels, down, across]; affine: [channels]
+  const float* bias;    // [out.channels]
+  Activation activation;
+  const uint8_t* keep;  // mask: [T, channels] or [T, channels, height, width]
+  bool by_channel;
+  float scale;
+  // convolve: the mask steps that zero some of its inputs and discard some of its outputs, or -1.
+  int32_t input_mask, output_mask;
+};
+
+struct MaskedConvArgs {
+  const float* x;  // [N, T, channels, height, width], with strides as in MaskedLinearArgs
+  int64_t x_point_stride, x_sample_stride;
+  int64_t points, samples;
+  const Step* steps;
+  int64_t depth;
+  float* out;  // [N, T, channels, height, width]
+};
+
+}  // namespace flashbald

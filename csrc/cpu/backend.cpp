@@ -1,0 +1,9 @@
+#include "cpu/operators.h"
+
+namespace flashbald::FB_ISA {
+
+extern const Backend backend;
+const Backend backend = {FB_ISA_NAME, scores, posteriors,    groups,     gains,
+                         uniforms,    mask,   masked_linear, masked_conv};
+
+}  // namespace flashbald::FB_ISA

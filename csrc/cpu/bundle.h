@@ -1,0 +1,170 @@
+// Reads predictions a bundle at a time: one point in each lane of a vector.
+//
+// Softmax and entropy then need no horizontal operation, whatever the number of classes, and a
+// point's result does not depend on its lane or its neighbours.
+#pragma once
+
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+
+namespace flashbald::FB_ISA {
+
+template <class Real>
+class BundleReader {
+ public:
+  using V = Vec<Real>;
+  static constexpr int lanes = kLanes<Real>;
+
+  // Of the last bundle, if it held probabilities.
+  V lowest, highest, drift;
+
+  explicit BundleReader(const Points& points)
+      : points_(points),
+        run_(run_length(points)),
+        staged_(lanes * run_ * points.classes),
+        values_(run_ * points.classes),
+        totals_(run_),
+        entropies_(run_) {}
+
+  // Calls visit(t, values, scale, entropy) for each sample of the points from `first` on. Class c
+  // has probability values[c] * scale. Lanes past the last point repeat it.
+  template <class Visit>
+  FB_INLINE void read(int64_t first, Visit visit) {
+    const int64_t classes = points_.classes;
+    lowest = highest = drift = V{};
+    for (int64_t start = 0; start < points_.samples; start += run_) {
+      const int64_t count = std::min(run_, points_.samples - start);
+      gather(first, start, count);
+      if (points_.probabilities) {
+        weigh_probabilities(count);
+      } else {
+        weigh_logits(first, start, count);
+      }
+      // With weights v, the entropy is ln Σv − Σ v ln v / Σv.
+      for (int64_t t = 0; t < count; ++t) {
+        const V scale = Real(1) / totals_[t];
+        entropies_[t] = log(totals_[t]) - entropies_[t] * scale;
+        totals_[t] = scale;
+      }
+      for (int64_t t = 0; t < count; ++t) {
+        visit(start + t, &values_[t * classes], totals_[t], entropies_[t]);
+      }
+    }
+  }
+
+ private:
+  // Samples transposed at once: few enough for the first-level cache.
+  static int64_t run_length(const Points& points) {
+    const int64_t fit = 12288 / kVectorBytes / points.classes;
+    return std::clamp<int64_t>(fit > lanes ? fit / lanes * lanes : fit, 1, points.samples);
+  }
+
+  int64_t offset(int64_t point, int64_t sample) const {
+    point = std::min(point, points_.count - 1);
+    const int64_t row = points_.rows ? points_.rows[point] : point;
+    return row * points_.point_stride + sample * points_.sample_stride;
+  }
+
+  bool contiguous() const {
+    return points_.class_stride == 1 && points_.sample_stride == points_.classes;
+  }
+
+  void gather(int64_t first, int64_t start, int64_t count) {
+    const Real* sources[lanes];
+    with_type(points_.dtype, points_.data, [&]<class Source>(const Source* data) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        const Source* from = data + offset(first + lane, start);
+        if constexpr (std::is_same_v<Source, Real>) {
+          if (contiguous()) {
+            sources[lane] = from;
+            continue;
+          }
+        }
+        Real* to = &staged_[lane * run_ * points_.classes];
+        stage(from, count, to);
+        sources[lane] = to;
+      }
+    });
+    gather_lanes(sources, count * points_.classes, values_.get());
+  }
+
+  template <class Source>
+  void stage(const Source* from, int64_t count, Real* __restrict to) const {
+    const int64_t classes = points_.classes, stride = points_.class_stride;
+    // Narrowing logits with a large common offset would lose their differences.
+    const bool centre = sizeof(Source) > sizeof(Real) && !points_.probabilities;
+    if (contiguous() && !centre) {
+      for (int64_t i = 0; i < count * classes; ++i) to[i] = Real(from[i]);
+      return;
+    }
+    for (int64_t t = 0; t < count; ++t, from += points_.sample_stride, to += classes) {
+      if (centre) {
+        double top = from[0];
+        for (int64_t c = 1; c < classes; ++c) top = std::max<double>(top, from[c * stride]);
+        for (int64_t c = 0; c < classes; ++c) to[c] = Real(from[c * stride] - top);
+      } else {
+        for (int64_t c = 0; c < classes; ++c) to[c] = Real(from[c * stride]);
+      }
+    }
+  }
+
+  // Replaces sample t's values by weights v, and sums v and v ln v. Summing in blocks keeps the
+  // rounding small with many classes.
+  template <class Weigh>
+  FB_INLINE void sum_weights(int64_t t, Weigh weigh) {
+    const int64_t classes = points_.classes;
+    V* values = &values_[t * classes];
+    V total{}, product{};
+    for (int64_t begin = 0; begin < classes; begin += 32) {
+      V block_total{}, block_product{};
+      for (int64_t c = begin, end = std::min(classes, begin + 32); c < end; ++c) {
+        const auto [weight, logarithm] = weigh(values[c]);
+        values[c] = weight;
+        block_total += weight;
+        block_product += weight * logarithm;
+      }
+      total += block_total;
+      product += block_product;
+    }
+    totals_[t] = total;
+    entropies_[t] = product;
+  }
+
+  struct Weight {
+    V weight, logarithm;
+  };
+
+  void weigh_probabilities(int64_t count) {
+    V low = lowest, high = highest;
+    for (int64_t t = 0; t < count; ++t) {
+      sum_weights(t, [&](V value) {
+        low = min(value, low);
+        high = max(value, high);
+        value = max(V{}, value);
+        return Weight{value, log(value)};
+      });
+      drift = max(max(totals_[t] - Real(1), Real(1) - totals_[t]), drift);
+    }
+    lowest = low;
+    highest = high;
+  }
+
+  void weigh_logits(int64_t, int64_t, int64_t count) {
+    const int64_t classes = points_.classes;
+    for (int64_t t = 0; t < count; ++t) {
+      V top = values_[t * classes];
+      for (int64_t c = 1; c < classes; ++c) top = max(top, values_[t * classes + c]);
+      sum_weights(t, [&](V value) {
+        value = max(splat(Ieee<Real>::underflow), value - top);
+        return Weight{exp_in_range(value), value};
+      });
+    }
+  }
+
+  const Points points_;
+  const int64_t run_;
+  Buffer<Real> staged_;
+  Buffer<V> values_, totals_, entropies_;
+};
+
+}  // namespace flashbald::FB_ISA

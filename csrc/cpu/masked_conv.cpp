@@ -1,0 +1,230 @@
+// A chain of convolutions, pools, activations and shared masks, run a block of points at a time
+// so that its activations stay in the cache.
+#include "cpu/convolver.h"
+#include "cpu/operators.h"
+
+namespace flashbald::FB_ISA {
+namespace {
+
+using V = Vec<float>;
+constexpr int lanes = kLanes<float>;
+
+// Where the work that all samples share ends.
+struct Plan {
+  int64_t shared = 0;   // steps before this run once
+  bool summed = false;  // the mask there and the convolution after it run as contributions
+  bool pooled = false;  // and so does the pool after that
+  int64_t samples = 0;  // in one task
+  int64_t largest = 0;  // extent of any step's input or output
+
+  int64_t per_sample() const { return shared + (summed ? 2 + pooled : 0); }
+
+  Plan(const MaskedConvArgs& args, Context context) {
+    const Step* steps = args.steps;
+    for (int64_t i = 0; i < args.depth; ++i) {
+      largest = std::max({largest, extent(steps[i].in), extent(steps[i].out)});
+    }
+    const int64_t blocks = ceil_div(args.points, kBlockPoints);
+    samples = ceil_div(args.samples, blocks >= 4 * context.threads ? 1 : context.threads);
+    if (args.x_sample_stride != 0) return;
+    while (shared < args.depth && steps[shared].kind != StepKind::mask) ++shared;
+    if (shared + 1 >= args.depth || !steps[shared].by_channel) return;
+    const Step& conv = steps[shared + 1];
+    if (conv.kind != StepKind::convolve) return;
+
+    const auto halves = [](Slide s) {
+      return s.size == 2 && s.stride == 2 && s.padding == 0 && s.dilation == 1;
+    };
+    const Step* pool = shared + 2 < args.depth ? &steps[shared + 2] : nullptr;
+    pooled = pool && pool->kind == StepKind::max_pool && halves(pool->down) && halves(pool->across);
+    // All of a task's samples are held at once.
+    const int64_t fit = (int64_t(16) << 20) / (extent((pooled ? *pool : conv).out) * sizeof(Unit));
+    const int64_t together = ceil_div(samples, ceil_div(samples, std::max<int64_t>(fit, 1)));
+    // Costs for each pair of channels and position, over a task.
+    const double taps = double(conv.down.size * conv.across.size);
+    const double pairs =
+        double(together) * kept_share(args, int32_t(shared)) * kept_share(args, conv.output_mask);
+    summed = conv.out.area() >= 4 && 1.2 * taps + 1.5 * pairs < taps * pairs;
+    if (summed) samples = together;
+  }
+
+  static double kept_share(const MaskedConvArgs& args, int32_t index) {
+    if (index < 0 || !args.steps[index].by_channel) return 1;
+    const Step& mask = args.steps[index];
+    const int64_t size = args.samples * mask.in.channels;
+    return double(std::count(mask.keep, mask.keep + size, 1)) / double(size);
+  }
+};
+
+template <class Combine>
+void pool(const Step& step, const Unit* in, Unit* out, float start, float scale, Combine combine) {
+  for (int64_t c = 0; c < step.in.channels; ++c, in += plane(step.in), out += plane(step.out)) {
+    for (int64_t y = 0; y < step.out.height; ++y) {
+      const Taps down(step.down, y, step.in.height);
+      for (int64_t x = 0; x < step.out.width; ++x) {
+        const Taps across(step.across, x, step.in.width);
+        V low = splat(start), high = low;
+        for (int64_t i = down.begin; i < down.end; ++i) {
+          const Unit* row = in + step.down.source(y, i) * step.in.width;
+          for (int64_t j = across.begin; j < across.end; ++j) {
+            low = combine(low, row[step.across.source(x, j)].half[0]);
+            high = combine(high, row[step.across.source(x, j)].half[1]);
+          }
+        }
+        out[y * step.out.width + x] = {{low * scale, high * scale}};
+      }
+    }
+  }
+}
+
+// Dropped units may never have been computed, so they are replaced and not multiplied.
+void apply_mask(const Step& step, Kept kept, const Unit* in, Unit* out) {
+  const int64_t area = step.in.area(), stride = plane(step.in);
+  const float scale = step.scale;
+  for (int64_t c = 0; c < step.in.channels; ++c, in += stride, out += stride) {
+    for (int64_t i = 0; i < area; ++i) {
+      const int32_t keep = -int32_t(kept(c, i));
+      for (int h = 0; h < 2; ++h) out[i].half[h] = V(Vec<int32_t>(in[i].half[h] * scale) & keep);
+    }
+  }
+}
+
+void affine(const Step& step, const V* in, V* out) {
+  const int64_t size = 2 * plane(step.in);
+  for (int64_t c = 0; c < step.in.channels; ++c, in += size, out += size) {
+    const float scale = step.weight[c], shift = step.bias[c];
+    for (int64_t i = 0; i < size; ++i) out[i] = in[i] * scale + shift;
+  }
+}
+
+class Worker {
+ public:
+  Worker(const MaskedConvArgs& args, const Plan& plan)
+      : args_(args),
+        plan_(plan),
+        buffers_{std::vector<Unit>(plan.largest), std::vector<Unit>(plan.largest),
+                 std::vector<Unit>(plan.largest)},
+        summed_(plan.summed ? plan.samples * extent(summed_shape()) : 0) {}
+
+  void run(int64_t first_point, int64_t first_sample, int64_t samples) {
+    const bool shared_input = args_.x_sample_stride == 0;
+    const Unit* shared = nullptr;
+    if (shared_input) shared = advance(read(first_point, 0), 0, plan_.shared, 0, nullptr);
+    if (plan_.summed) {
+      const Step &mask = args_.steps[plan_.shared], &conv = args_.steps[plan_.shared + 1];
+      convolver_.convolve_samples(conv, mask, mask_at(conv.output_mask), first_sample, samples,
+                                  plan_.pooled, summed_shape(), shared, summed_.data());
+    }
+    for (int64_t s = 0; s < samples; ++s) {
+      const int64_t sample = first_sample + s;
+      const Unit* start = plan_.summed   ? &summed_[s * extent(summed_shape())]
+                          : shared_input ? shared
+                                         : read(first_point, sample);
+      write(advance(start, plan_.per_sample(), args_.depth, sample, start), first_point, sample);
+    }
+  }
+
+ private:
+  const Shape& summed_shape() const { return args_.steps[plan_.per_sample() - 1].out; }
+  const Step* mask_at(int32_t index) const { return index < 0 ? nullptr : &args_.steps[index]; }
+
+  // Runs steps [begin, end) on `in`, without writing to `preserved`.
+  const Unit* advance(const Unit* in, int64_t begin, int64_t end, int64_t sample,
+                      const Unit* preserved) {
+    for (const Step* step = args_.steps + begin; step != args_.steps + end; ++step) {
+      const bool in_place = step->kind >= StepKind::activate && in != preserved;
+      Unit* out = std::ranges::find_if(buffers_, [&](const std::vector<Unit>& buffer) {
+                    return in_place ? buffer.data() == in
+                                    : buffer.data() != in && buffer.data() != preserved;
+                  })->data();
+      apply(*step, sample, in, out);
+      in = out;
+    }
+    return in;
+  }
+
+  void apply(const Step& step, int64_t sample, const Unit* in, Unit* out) {
+    switch (step.kind) {
+      case StepKind::convolve:
+        return convolver_.convolve(step, Kept(mask_at(step.input_mask), sample),
+                                   Kept(mask_at(step.output_mask), sample), in, out);
+      case StepKind::max_pool:
+        return pool(step, in, out, -std::numeric_limits<float>::infinity(), 1,
+                    [](V a, V b) { return max_or_nan(a, b); });
+      case StepKind::average_pool:
+        return pool(step, in, out, 0, 1 / float(step.down.size * step.across.size),
+                    [](V a, V b) { return a + b; });
+      case StepKind::activate:
+        return activate(step.activation, vectors(in), vectors(out), 2 * extent(step.in));
+      case StepKind::affine:
+        return affine(step, vectors(in), vectors(out));
+      case StepKind::mask:
+        return apply_mask(step, Kept(&step, sample), in, out);
+    }
+  }
+
+  // Channels of odd area have no gap between them, so they move as one run.
+  static Shape runs(const Shape& shape) {
+    return plane(shape) == shape.area() ? Shape{1, 1, shape.size()} : shape;
+  }
+
+  // Lanes past the last point repeat it.
+  const Unit* read(int64_t first_point, int64_t sample) {
+    const Shape shape = runs(args_.steps[0].in);
+    Unit* to = buffers_[0].data();
+    for (int64_t c = 0; c < shape.channels; ++c) {
+      const float* from[kBlockPoints];
+      for (int64_t i = 0; i < kBlockPoints; ++i) {
+        from[i] = args_.x + std::min(first_point + i, args_.points - 1) * args_.x_point_stride +
+                  sample * args_.x_sample_stride + c * shape.area();
+      }
+      for (int h = 0; h < 2; ++h) {
+        gather_lanes(from + h * lanes, shape.area(), vectors(to + c * plane(shape)) + h, 2);
+      }
+    }
+    return to;
+  }
+
+  void write(const Unit* from, int64_t first_point, int64_t sample) const {
+    const Shape shape = runs(args_.steps[args_.depth - 1].out);
+    const int64_t area = shape.area(), stride = args_.samples * shape.size();
+    const int64_t count = std::min(kBlockPoints, args_.points - first_point);
+    float* out = args_.out + first_point * stride + sample * shape.size();
+    for (int64_t c = 0; c < shape.channels; ++c, from += plane(shape), out += area) {
+      for (int h = 0; h * lanes < count; ++h) {
+        const int64_t used = std::min<int64_t>(lanes, count - h * lanes);
+        float* to = out + h * lanes * stride;
+        int64_t i = 0;
+        for (; i + lanes <= area; i += lanes) {
+          V square[lanes];
+          for (int k = 0; k < lanes; ++k) square[k] = from[i + k].half[h];
+          transpose(square);
+          for (int64_t lane = 0; lane < used; ++lane) store(to + lane * stride + i, square[lane]);
+        }
+        for (; i < area; ++i) {
+          for (int64_t lane = 0; lane < used; ++lane) to[lane * stride + i] = from[i].half[h][lane];
+        }
+      }
+    }
+  }
+
+  const MaskedConvArgs& args_;
+  const Plan& plan_;
+  std::vector<Unit> buffers_[3], summed_;
+  Convolver convolver_;
+};
+
+}  // namespace
+
+void masked_conv(const MaskedConvArgs& args, Context context) {
+  const Plan plan(args, context);
+  const int64_t ranges = ceil_div(args.samples, plan.samples);
+  run_workers(context, ceil_div(args.points, kBlockPoints) * ranges, [&] {
+    return [&, worker = Worker(args, plan)](int64_t task) mutable {
+      const int64_t first = task % ranges * plan.samples;
+      worker.run(task / ranges * kBlockPoints, first, std::min(plan.samples, args.samples - first));
+    };
+  });
+}
+
+}  // namespace flashbald::FB_ISA

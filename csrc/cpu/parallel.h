@@ -1,0 +1,76 @@
+// Threads and their scratch memory.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <new>
+
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+#include "common/backend.h"
+
+namespace flashbald::FB_ISA {
+
+// Uninitialised memory on a cache-line boundary.
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count)
+      : data_(static_cast<T*>(::operator new(size_t(count) * sizeof(T), kAlignment))) {}
+  T* get() const { return data_.get(); }
+  T& operator[](int64_t i) const { return get()[i]; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  struct Free {
+    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+  };
+  std::unique_ptr<T, Free> data_;
+};
+
+// Products of small probabilities are denormal, which costs some x86 cores 100 cycles each.
+class FlushDenormals {
+#ifdef __SSE__
+ public:
+  FlushDenormals() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | 0x8040); }
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_;
+#endif
+};
+
+// Each thread calls make_worker() once, then its worker with one task number after another.
+template <class MakeWorker>
+void run_workers(Context context, int64_t tasks, MakeWorker make_worker) {
+  if (tasks <= 0) return;
+  std::atomic<int64_t> next = 0;
+  std::exception_ptr failure;
+  const int threads = int(std::min<int64_t>(context.threads, tasks));
+#pragma omp parallel num_threads(threads) if (threads > 1)
+  {
+    [[maybe_unused]] const FlushDenormals flush;
+    try {
+      auto worker = make_worker();
+      for (int64_t task; (task = next++) < tasks;) worker(task);
+    } catch (...) {  // One that left the parallel region would end the process.
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+// Calls body(begin, end) over [0, count) in pieces of `grain`.
+template <class Body>
+void parallel_for(Context context, int64_t count, int64_t grain, Body body) {
+  run_workers(context, ceil_div(count, grain), [&] {
+    return [&](int64_t task) { body(task * grain, std::min(count, (task + 1) * grain)); };
+  });
+}
+
+}  // namespace flashbald::FB_ISA

@@ -1,0 +1,33 @@
+"""MC-dropout uncertainty and BatchBALD batch acquisition for PyTorch."""
+
+from flashbald import reference
+from flashbald.ops.masked_linear import masked_linear
+from flashbald.selection.batch import Batch
+from flashbald.selection.information import joint_entropy, joint_information
+from flashbald.selection.methods import BatchBALD, Power
+from flashbald.selection.scores import (
+    bald,
+    entropy,
+    expected_entropy,
+    margin,
+    mean_std,
+    variation_ratio,
+)
+from flashbald.selection.select import select
+
+__all__ = [
+    "Batch",
+    "BatchBALD",
+    "Power",
+    "bald",
+    "entropy",
+    "expected_entropy",
+    "joint_entropy",
+    "joint_information",
+    "margin",
+    "masked_linear",
+    "mean_std",
+    "reference",
+    "select",
+    "variation_ratio",
+]

@@ -1,0 +1,68 @@
+"""Argument checks, shared by the fast path and the reference."""
+
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+
+# Philox counters have 32 bits.
+MAX_COUNT = 2**32 - 1
+
+
+def count(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if number > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
+    return number
+
+
+def rate(name: str, p: Any) -> float:
+    if not isinstance(p, numbers.Real) or not 0 <= float(p) <= 1:
+        raise ValueError(f"{name} is a probability of dropping, from 0 to 1, not {p!r}")
+    return float(p)
+
+
+def shares_masks(masks: str) -> bool:
+    if masks not in ("shared", "independent"):
+        raise ValueError(f'masks must be "shared" or "independent", not {masks!r}')
+    return masks == "shared"
+
+
+def exclusions(exclude: Any) -> torch.Tensor:
+    """`exclude` as a flat tensor: a boolean mask, or int64 indices."""
+    if isinstance(exclude, torch.Tensor):
+        exclude = exclude.numpy(force=True)
+    elif isinstance(exclude, (set, frozenset)):
+        exclude = sorted(exclude)
+    array = np.atleast_1d([] if exclude is None else exclude)
+    if array.ndim != 1:
+        raise ValueError(f"exclude must have one axis, not shape {array.shape}")
+    if array.size and array.dtype.kind not in "biu":
+        raise TypeError(f"exclude must be integer indices or a boolean mask, not {array.dtype}")
+    return torch.from_numpy(array.astype(bool if array.dtype == bool else np.int64))
+
+
+def candidates(size: int, exclude: Any, batch_size: int) -> torch.Tensor:
+    """The positions that may be picked, in order. There are enough of them for the batch."""
+    excluded = exclusions(exclude)
+    if excluded.dtype == torch.bool:
+        if len(excluded) != size:
+            raise ValueError(f"exclude is a mask of {len(excluded)} for a pool of {size}")
+    elif len(stray := excluded[(excluded < 0) | (excluded >= size)]):
+        raise ValueError(f"exclude has index {int(stray[0])}, outside the pool of {size}")
+    available = torch.ones(size, dtype=torch.bool)
+    available[excluded] = False
+    positions = available.nonzero()[:, 0]
+    if batch_size > len(positions):
+        left = "" if len(positions) == size else " that are not excluded"
+        raise ValueError(
+            f"batch_size={batch_size} is larger than the pool, which has "
+            f"{len(positions)} points{left}"
+        )
+    return positions

@@ -1,0 +1,103 @@
+"""Stacks of layers with dropout, each run as one kernel. All tensors are float32."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from flashbald import _C
+from flashbald.ops.backends import address, call
+from flashbald.ops.random import native_dropout
+
+
+class Activation(NamedTuple):
+    """curve(scale * x); see csrc/common/activation.h."""
+
+    curve: str = "identity"
+    scale: float = 1.0
+    a: float = 0.0
+    b: float = 0.0
+
+    def native(self) -> Any:
+        return _C.Activation(_C.Curve[self.curve], self.scale, self.a, self.b)
+
+
+class Linear(NamedTuple):
+    """activation((x * mask * scale) @ weight.T + bias), with the mask of `key` and `p`."""
+
+    key: int
+    p: float
+    scale: float
+    weight: torch.Tensor  # contiguous
+    bias: torch.Tensor  # contiguous
+    activation: Activation = Activation()
+
+
+class Slide(NamedTuple):
+    """How a filter moves along one axis."""
+
+    size: int = 1
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+
+type Shape = tuple[int, int, int]  # channels, height, width
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of `conv_stack`; csrc/common/args.h describes the fields. Tensors are contiguous."""
+
+    kind: str
+    before: Shape
+    after: Shape
+    slides: tuple[Slide, Slide] = (Slide(), Slide())
+    weight: torch.Tensor | None = None
+    bias: torch.Tensor | None = None
+    activation: Activation = Activation()  # noqa: RUF009
+    keep: torch.Tensor | None = None
+    by_channel: bool = False
+    scale: float = 1.0
+    input_mask: int = -1
+    output_mask: int = -1
+
+    def native(self) -> Any:
+        return _C.Step(
+            *(_C.StepKind[self.kind], self.before, self.after, *self.slides),
+            *(address(self.weight), address(self.bias), self.activation.native()),
+            *(address(self.keep), self.by_channel, self.scale, self.input_mask, self.output_mask),
+        )
+
+
+def _rows(x: torch.Tensor) -> tuple[torch.Tensor, tuple[int, int]]:
+    """[N, T or 1, K] with contiguous rows, and its strides over points and samples."""
+    x = x.flatten(2)
+    x = x if x.stride(2) == 1 else x.contiguous()
+    return x, (x.stride(0), x.stride(1) if x.shape[1] > 1 else 0)
+
+
+def linear_stack(
+    x: torch.Tensor, layers: Sequence[Linear], samples: range, positions: torch.Tensor | None
+) -> torch.Tensor:
+    """[N, T or 1, inputs] to [N, T, outputs]. Without `positions`, points share their masks."""
+    x, strides = _rows(x)
+    positions = None if positions is None else positions.contiguous()
+    out = x.new_empty(len(x), len(samples), len(layers[-1].weight))
+    native = [
+        _C.LinearLayer(
+            native_dropout(key, p), scale, address(weight), address(bias), weight.shape, f.native()
+        )
+        for key, p, scale, weight, bias, f in layers
+    ]
+    call("masked_linear", x, strides, out.shape[:2], samples.start, positions, native, out)
+    return out
+
+
+def conv_stack(x: torch.Tensor, steps: Sequence[Step], samples: int) -> torch.Tensor:
+    """[N, T or 1, ...] to [N, T, *steps[-1].after], with masks that all points share."""
+    x, strides = _rows(x)
+    out = x.new_empty(len(x), samples, *steps[-1].after)
+    call("masked_conv", x, strides, out.shape[:2], [step.native() for step in steps], out)
+    return out

@@ -1,0 +1,158 @@
+"""`masked_linear`, registered with torch for autograd, `torch.compile` and `vmap`."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from flashbald import checks, seeds
+from flashbald.ops.layers import Linear, linear_stack
+from flashbald.ops.random import keep_mask, keep_scale
+
+Tensor = torch.Tensor
+
+
+def masked_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    p: float,
+    samples: int,
+    masks: str = "shared",
+    seed: int | None = None,
+) -> Tensor:
+    """Dropout then Linear, fused: `[N, K]` or `[N, T, K]` to `[N, T, out]`.
+
+    Equal to `F.linear(x * mask / (1 - p), weight, bias)`, but the mask is never stored and
+    dropped inputs are never multiplied. The backward pass draws the same mask again.
+    """
+    p, samples = checks.rate("p", p), checks.count("samples", samples)
+    key = seeds.draw() if seed is None else torch.tensor(seeds.resolve(seed), device="cpu")
+    out: Tensor = torch.ops.flashbald.masked_linear(
+        x, weight, bias, key, p, samples, checks.shares_masks(masks)
+    )
+    return out
+
+
+def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, samples: int) -> None:
+    if x.ndim not in (2, 3) or weight.ndim != 2 or x.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            "masked_linear takes x [N, K] or [N, T, K] and weight [out, K], "
+            f"not {list(x.shape)} and {list(weight.shape)}"
+        )
+    if x.ndim == 3 and x.shape[1] != samples:
+        raise ValueError(f"x has {x.shape[1]} samples on its second axis, but samples={samples}")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"bias must have shape [{weight.shape[0]}], not {list(bias.shape)}")
+    given = [t for t in (x, weight, bias) if t is not None]
+    if not x.is_floating_point() or any((t.dtype, t.device) != (x.dtype, x.device) for t in given):
+        found = ", ".join(f"{t.dtype} on {t.device}" for t in given)
+        raise TypeError(f"x, weight and bias need one floating type and one device, not {found}")
+
+
+def _positions(points: int, shared: bool) -> Tensor | None:
+    return None if shared else torch.arange(points, device="cpu")
+
+
+def _by_sample(x: Tensor) -> Tensor:
+    return x if x.ndim == 3 else x[:, None]
+
+
+def _keep(key: Tensor, p: float, points: int, samples: int, width: int, shared: bool) -> Tensor:
+    keep = keep_mask(int(key), p, range(samples), _positions(points, shared), [width])
+    return keep.transpose(0, 1).contiguous()
+
+
+def _keep_fake(
+    key: Tensor, p: float, points: int, samples: int, width: int, shared: bool
+) -> Tensor:
+    return key.new_empty(1 if shared else points, samples, width, dtype=torch.bool)
+
+
+def _multiplier(x: Tensor, key: Tensor, p: float, samples: int, shared: bool) -> Tensor:
+    keep: Tensor = torch.ops.flashbald.keep(key, p, x.shape[0], samples, x.shape[-1], shared)
+    return keep.to(x) * keep_scale(p)
+
+
+def _forward(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    key: Tensor,
+    p: float,
+    samples: int,
+    shared: bool,
+) -> Tensor:
+    check_operands(x, weight, bias, samples)
+    if not x.is_cpu or x.dtype == torch.float64:
+        with torch.autocast(x.device.type, enabled=False):
+            return F.linear(_by_sample(x) * _multiplier(x, key, p, samples, shared), weight, bias)
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    layer = Linear(int(key), p, keep_scale(p), *(t.float().contiguous() for t in (weight, bias)))  # type: ignore[arg-type]
+    out = linear_stack(_by_sample(x).float(), [layer], range(samples), _positions(len(x), shared))
+    return out.to(x.dtype)
+
+
+def _forward_fake(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    key: Tensor,
+    p: float,
+    samples: int,
+    shared: bool,
+) -> Tensor:
+    check_operands(x, weight, bias, samples)
+    return x.new_empty(x.shape[0], samples, weight.shape[0])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, _, key, *ctx.settings = inputs
+    ctx.save_for_backward(x, weight, key)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, key = ctx.saved_tensors
+    multiplier = _multiplier(x, key, *ctx.settings)
+    for_x = for_weight = for_bias = None
+    if ctx.needs_input_grad[0]:
+        for_x = grad @ weight * multiplier
+        for_x = for_x if x.ndim == 3 else for_x.sum(1)
+    if ctx.needs_input_grad[1]:
+        for_weight = grad.flatten(0, 1).T @ (_by_sample(x) * multiplier).flatten(0, 1)
+    if ctx.needs_input_grad[2]:
+        for_bias = grad.sum((0, 1))
+    return for_x, for_weight, for_bias, None, None, None, None
+
+
+def _vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:
+    operator = torch.ops.flashbald.masked_linear
+    x, *others = arguments
+    shared = others[-1]
+    if shared and all(axis is None for axis in axes[1:]):  # More inputs are just more points.
+        x = x.movedim(axes[0], 0)
+        return operator(x.flatten(0, 1), *others).unflatten(0, x.shape[:2]), 0
+    slices = [
+        [a if axis is None else a.select(axis, i) for a, axis in zip(arguments, axes, strict=True)]
+        for i in range(info.batch_size)
+    ]
+    return torch.stack([operator(*one) for one in slices]), 0
+
+
+torch.library.define(
+    "flashbald::keep",
+    "(Tensor key, float p, SymInt points, int samples, SymInt width, bool shared) -> Tensor",
+)
+torch.library.impl("flashbald::keep", "default", _keep)
+torch.library.register_fake("flashbald::keep", _keep_fake)
+
+torch.library.define(
+    "flashbald::masked_linear",
+    "(Tensor x, Tensor weight, Tensor? bias, Tensor key, float p, int samples, bool shared)"
+    " -> Tensor",
+)
+torch.library.impl("flashbald::masked_linear", "default", _forward)
+torch.library.register_fake("flashbald::masked_linear", _forward_fake)
+torch.library.register_autograd("flashbald::masked_linear", _backward, setup_context=_save)
+torch.library.register_vmap("flashbald::masked_linear", _vmap)

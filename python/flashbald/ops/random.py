@@ -1,0 +1,37 @@
+"""Random numbers that are a pure function of a key and a place."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from flashbald import _C
+from flashbald.ops.backends import call
+
+
+def native_dropout(key: int, p: float) -> Any:
+    return _C.Dropout(key % 2**64, round(p * 2**31))
+
+
+def keep_scale(p: float) -> float:
+    """What dropout multiplies a kept unit by."""
+    return 1 / (1 - p) if p < 1 else 0.0
+
+
+def uniforms(key: int, count: int) -> torch.Tensor:
+    """[count] float64, strictly between 0 and 1."""
+    out = torch.empty(count, dtype=torch.float64, device="cpu")
+    call("uniforms", key, count, out)
+    return out
+
+
+def keep_mask(
+    key: int, p: float, samples: range, positions: torch.Tensor | None, shape: Sequence[int]
+) -> torch.Tensor:
+    """Which units dropout keeps: [samples, positions or 1, *shape] booleans."""
+    points = 1 if positions is None else len(positions)
+    positions = None if positions is None else positions.contiguous()
+    out = torch.empty(len(samples), points, *shape, dtype=torch.bool, device="cpu")
+    dropout = native_dropout(key, p)
+    call("mask", dropout, samples.start, len(samples), positions, points, shape or [1], out)
+    return out

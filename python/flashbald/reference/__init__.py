@@ -1,0 +1,33 @@
+"""The library in plain PyTorch: the same signatures and the same random numbers, but slow."""
+
+from flashbald.reference.operators import gains, masked_linear, posteriors
+from flashbald.reference.philox import keep_mask, philox, uniforms
+from flashbald.reference.scores import (
+    bald,
+    entropy,
+    expected_entropy,
+    margin,
+    mean_std,
+    probabilities,
+    variation_ratio,
+)
+from flashbald.reference.selection import joint_entropy, joint_information, select
+
+__all__ = [
+    "bald",
+    "entropy",
+    "expected_entropy",
+    "gains",
+    "joint_entropy",
+    "joint_information",
+    "keep_mask",
+    "margin",
+    "masked_linear",
+    "mean_std",
+    "philox",
+    "posteriors",
+    "probabilities",
+    "select",
+    "uniforms",
+    "variation_ratio",
+]

@@ -1,0 +1,45 @@
+"""The result of a selection."""
+
+from collections.abc import Callable
+
+import torch
+
+
+class Batch:
+    """The points to label next.
+
+    Attributes:
+        indices: int64 `[b]`, distinct positions in the pool, in pick order.
+        gains: float64 `[b]`, what each pick added: nats for BatchBALD, its own score for a top-k
+            method, and 0 for a pick that was sampled.
+        saturated_at: `None`, or how many picks were ranked before the rest were sampled.
+    """
+
+    def __init__(
+        self,
+        indices: torch.Tensor,
+        gains: torch.Tensor,
+        information: float | Callable[[], float],
+        saturated_at: int | None,
+    ) -> None:
+        self.indices = indices
+        self.gains = gains
+        self.saturated_at = saturated_at
+        self._information = information
+
+    @property
+    def information(self) -> float:
+        """The joint mutual information of the ranked picks, in nats; never above ln T."""
+        # Top-k methods work it out on first use, as it can cost more than their selection.
+        if callable(self._information):
+            self._information = self._information()
+        return self._information
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __repr__(self) -> str:
+        return (
+            f"Batch(indices={self.indices}, gains={self.gains}, "
+            f"information={self.information:.4f}, saturated_at={self.saturated_at})"
+        )

@@ -1,0 +1,190 @@
+"""A user's predictions: checked, told apart as logits or probabilities, and read in place."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from flashbald import ops
+from flashbald.ops.points import DTYPES
+from flashbald.progress import bar
+
+KINDS = ("logits", "log_probs", "probs")
+
+# Kernel calls are cut into pieces, so that Ctrl-C is heard and copies stay small.
+_PIECE_PRODUCTS = 10**10
+_PIECE_COPIED = 2**22
+# What reading one value costs, in multiply-adds.
+_READING = 200
+
+
+def as_array(predictions: Any) -> torch.Tensor | np.ndarray:
+    """An [N, T, C] array of floats with something to select from, without a copy."""
+    if isinstance(predictions, torch.Tensor):
+        values: torch.Tensor | np.ndarray = predictions.detach().resolve_neg()
+        if predictions.layout != torch.strided:
+            raise TypeError(f"predictions must be dense, not {predictions.layout}")
+        floating = predictions.is_floating_point()
+    else:
+        values = np.asarray(predictions)
+        floating = values.dtype.kind == "f"
+    if values.ndim != 3:
+        raise ValueError(
+            "predictions must have 3 axes, [points, samples, classes], "
+            f"not shape {list(values.shape)}"
+        )
+    if not floating:
+        raise TypeError(f"predictions must be floating-point, not {values.dtype}")
+    points, samples, classes = values.shape
+    if points == 0:
+        raise ValueError("the pool is empty: predictions have 0 points")
+    if samples < 2:
+        raise ValueError(f"predictions have T={samples} samples; disagreement needs at least 2")
+    if classes < 2:
+        raise ValueError(
+            f"predictions have C={classes} classes; at least 2 are needed. "
+            "For one logit z, pass torch.cat([torch.zeros_like(z), z], -1)"
+        )
+    return values
+
+
+def check_kind(kind: str | None) -> None:
+    if kind is not None and kind not in KINDS:
+        raise ValueError(f"kind must be one of {', '.join(KINDS)} or None, not {kind!r}")
+
+
+def sum_tolerance(values: torch.Tensor | np.ndarray) -> float:
+    """How far probabilities of this type may stray from [0, 1], and their sums from 1."""
+    if isinstance(values, torch.Tensor):
+        return max(2 * torch.finfo(values.dtype).eps, 1e-4)
+    return max(2 * float(np.finfo(values.dtype).eps), 1e-4)
+
+
+def _readable(values: torch.Tensor | np.ndarray) -> torch.Tensor | None:
+    """The same memory as a tensor, if the kernels can read it."""
+    if isinstance(values, torch.Tensor):
+        return values if values.is_cpu and values.dtype in DTYPES else None
+    plain = values.dtype in (np.float16, np.float32, np.float64) and values.flags.aligned
+    return torch.from_dlpack(values) if plain and min(values.strides) >= 0 else None
+
+
+class Predictions:
+    """Some points of an array. Methods number them from 0.
+
+    Args:
+        rows: where the points are in the array; all of it by default.
+        positions: where they are in the pool, if that differs from `rows`.
+    """
+
+    def __init__(
+        self,
+        predictions: Any,
+        kind: str | None,
+        rows: torch.Tensor | None = None,
+        positions: torch.Tensor | None = None,
+    ) -> None:
+        check_kind(kind)
+        self._values = as_array(predictions)
+        self._in_place = _readable(self._values)
+        self._kind = kind
+        self._tolerance = sum_tolerance(self._values)
+        size, self.samples, self.classes = self._values.shape
+        self._rows = torch.arange(size, device="cpu") if rows is None else rows
+        self.positions = self._rows if positions is None else positions
+        self.precise = self._values.dtype.itemsize >= 8
+        self.device = torch.device(self._values.device)
+        if kind is None:  # A first guess, which `survey` corrects.
+            first = self.take(torch.zeros_like(self._rows[:1]))
+            self._probabilities = not self._out_of_range(first.min(), first.max())
+        else:
+            self._probabilities = kind == "probs"
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def rounding(self, precise: bool) -> float:
+        return ops.rounding(self.samples, self.classes, precise)
+
+    def take(self, points: torch.Tensor) -> torch.Tensor:
+        """A copy of the points' values, in a type that the kernels read."""
+        rows = self._rows[points]
+        if self._in_place is not None:
+            return self._in_place.index_select(0, rows)
+        if isinstance(self._values, torch.Tensor):
+            copy = self._values[rows].cpu()
+            return copy if copy.dtype in DTYPES else copy.float()
+        dtype = np.float64 if self.precise else np.float32
+        return torch.from_numpy(self._values[rows.numpy()].astype(dtype, order="C", copy=False))
+
+    def probabilities(self, points: torch.Tensor) -> torch.Tensor:
+        """[points, T, C] in float64."""
+        values = self.take(points).double()
+        if not self._probabilities:
+            return values.softmax(-1)
+        values = values.clamp_min(0)
+        return values / values.sum(-1, keepdim=True)
+
+    def pieces(self, points: torch.Tensor, configurations: int = 0) -> Iterator[ops.Points]:
+        values = self.samples * self.classes
+        size = _PIECE_PRODUCTS // (values * (configurations + _READING))
+        if self._in_place is None:
+            size = min(size, _PIECE_COPIED // values)
+        for piece in points.split(max(16, size // 64 * 64 or size)):
+            if self._in_place is None:
+                order = torch.arange(len(piece), device="cpu")
+                yield ops.Points(self.take(piece), order, self._probabilities)
+            else:
+                yield ops.Points(self._in_place, self._rows[piece], self._probabilities)
+
+    def survey(self, score: str, precise: bool = False, progress: bool = False) -> torch.Tensor:
+        """One score for every point. The same pass checks the values and settles their kind."""
+        parts, drift, drifter, done = [], 0.0, 0, 0
+        everyone = torch.arange(len(self), device="cpu")
+        with bar(progress, "scoring", len(self), "point") as advance:
+            for piece in self.pieces(everyone):
+                table = dict(zip(ops.SCORES, ops.scores(piece, precise), strict=True))
+                if self._probabilities and self._kind is None:
+                    if self._out_of_range(table["lowest"].min(), table["highest"].max()):
+                        self._probabilities = False
+                        return self.survey(score, precise, progress)
+                    if (worst := float(table["drift"].max())) > drift:
+                        drift, drifter = worst, done + int(table["drift"].argmax())
+                invalid = ~table["expected_entropy"].isfinite() | (
+                    table["lowest"] < -self._tolerance
+                )
+                if invalid.any() and (fault := self._fault(done + int(invalid.nonzero()[0]))):
+                    raise ValueError(fault)
+                parts.append(table[score].clone())
+                done += len(piece.rows)
+                advance(len(piece.rows))
+        if drift > self._tolerance:
+            raise ValueError(
+                f"every prediction is between 0 and 1, but those of row "
+                f"{int(self.positions[drifter])} miss a sum of 1 by {drift:.2g}. "
+                'Pass kind="probs" to normalise them, or kind="logits"'
+            )
+        return torch.cat(parts)
+
+    def rescore(self, score: str, points: torch.Tensor) -> torch.Tensor:
+        """One score for some points, in float64."""
+        row = ops.SCORES.index(score)
+        return torch.cat([ops.scores(piece, True)[row].clone() for piece in self.pieces(points)])
+
+    def _out_of_range(self, lowest: torch.Tensor, highest: torch.Tensor) -> bool:
+        return float(lowest) < -self._tolerance or float(highest) > 1 + self._tolerance
+
+    def _fault(self, point: int) -> str | None:
+        """What is wrong with a point that the kernel could not score."""
+        values = self.take(torch.tensor([point], device="cpu"))[0].double()
+        faults = {"NaN": values.isnan().any(-1), "+inf": values.isposinf().any(-1)}
+        if not self._probabilities:
+            faults["-inf for every class"] = values.isneginf().all(-1)
+        elif self._kind is not None:
+            faults["a negative probability"] = (values < -self._tolerance).any(-1)
+            faults["probabilities with no usable sum"] = torch.ones_like(faults["NaN"])
+        for fault, samples in faults.items():
+            if samples.any():
+                row, sample = int(self.positions[point]), int(samples.nonzero()[0])
+                return f"predictions contain {fault} in row {row} (sample {sample})"
+        return None  # All zeros, which are logits if any other value is.

@@ -1,0 +1,119 @@
+"""Finds the candidate with the highest gain, without computing most gains.
+
+Entropy is concave, so merging configurations can only raise a gain. Coarse groups therefore give
+cheap upper bounds. A few leaders, evaluated in full, give a floor under the best gain, and only
+candidates whose bound reaches the floor go on to finer groups. The last few are settled in float64.
+"""
+
+import torch
+
+from flashbald import ops
+from flashbald.selection.methods import NEGLIGIBLE_GAIN
+from flashbald.selection.predictions import Predictions
+
+_FIRST_GROUPS = 96
+_REFINEMENT = 3.5
+_LEADERS = 8
+# Grouping costs about as much as evaluating this many candidate classes in full.
+_GROUPING_COST = 300
+# How far a bound may be overstated for speed, as a share of the best gain.
+_COARSE_SLACK = 0.02
+_FULL_SLACK = 0.0005
+
+
+class Search:
+    """One greedy step.
+
+    Args:
+        bounds: an upper bound on each point's gain, or -inf if it may not be picked. The search
+            tightens them in place.
+        floor: a lower bound on the best gain.
+    """
+
+    def __init__(
+        self, pool: Predictions, joint: ops.Joint, bounds: torch.Tensor, floor: float = 0.0
+    ) -> None:
+        self._pool = pool
+        self._joint = joint
+        self._bounds = bounds
+        self._floor = max(floor, NEGLIGIBLE_GAIN)
+        self._ceiling = min(float(bounds.max()), joint.entropy)
+        self._evaluated = torch.zeros_like(bounds, dtype=torch.bool)
+
+    def best(self) -> tuple[int, float] | None:
+        """The best point, with ties to the lowest index, and its gain. None if that is negligible."""
+        alive = (self._bounds >= self._floor).nonzero()[:, 0]
+        if len(self._joint.mass) > 1:
+            alive = self._narrow(alive)
+        if len(alive) == 0:
+            return None
+        tie = self._pool.rounding(precise=True)
+        gains = self._gains(alive, self._joint.mass, tie / 4, precise=True)
+        top = float(gains.max())
+        if top < NEGLIGIBLE_GAIN:
+            return None
+        winner = int((gains >= top - tie).nonzero()[0])
+        return int(alive[winner]), float(gains[winner])
+
+    def _narrow(self, alive: torch.Tensor) -> torch.Tensor:
+        mass = self._joint.mass
+        wanted, slack, labels, first = float(_FIRST_GROUPS), _COARSE_SLACK, None, True
+        while len(alive) > _LEADERS:
+            level = mass
+            if 2.5 * wanted < len(mass) and len(alive) * self._pool.classes > _GROUPING_COST:
+                level, labels = ops.groups(mass, int(wanted), labels)
+            if first and len(alive) > 1024:
+                # The most promising go first, so that their floor spares many of the rest.
+                early = torch.zeros_like(alive, dtype=torch.bool)
+                early[self._bounds[alive].topk(max(256, len(alive) // 32), sorted=False)[1]] = True
+                self._tighten(alive[early], level, slack)
+                self._tighten(self._contenders(alive[~early]), level, slack)
+            else:
+                self._tighten(alive, level, slack)
+            alive = self._contenders(alive)
+            if first:
+                alive = self._without_twins(alive)
+            if level is mass:
+                break
+            wanted, slack, first = max(wanted, len(level)) * _REFINEMENT, slack / 2, False
+        return alive
+
+    def _contenders(self, points: torch.Tensor) -> torch.Tensor:
+        return points[self._bounds[points] >= self._floor]
+
+    def _tighten(self, points: torch.Tensor, level: torch.Tensor, slack: float) -> None:
+        """Lowers the points' bounds to their gains on `level`, and raises the floor."""
+        if len(points) == 0:
+            return
+        full = level is self._joint.mass
+        expected = self._floor if self._floor > NEGLIGIBLE_GAIN else self._ceiling / 4
+        tolerance = expected * (_FULL_SLACK if full else slack)
+        precise = expected < 50 * self._pool.rounding(precise=False)
+        rounding = self._pool.rounding(precise)
+        gains = self._gains(points, level, tolerance, precise)
+        self._bounds[points] = torch.minimum(self._bounds[points], gains + rounding)
+        if full:
+            self._evaluated[points] = True
+            self._floor = max(self._floor, float(gains.max()) - tolerance - 2 * rounding)
+            return
+        leaders = points[gains.topk(min(_LEADERS, len(points)))[1]]
+        leaders = self._contenders(leaders[~self._evaluated[leaders]])
+        self._tighten(leaders, self._joint.mass, slack)
+
+    def _without_twins(self, points: torch.Tensor) -> torch.Tensor:
+        """Drops exact copies of an earlier point, which no bound can tell from it."""
+        bounds, order = self._bounds[points].sort(stable=True)
+        suspects = (bounds[1:] == bounds[:-1]).nonzero()[:, 0]
+        if len(suspects) <= _LEADERS:
+            return points
+        keep = torch.ones_like(points, dtype=torch.bool)
+        for some in suspects.split(max(1, 2**20 // (self._pool.samples * self._pool.classes))):
+            earlier, later = (self._pool.take(points[order[some + i]]) for i in (0, 1))
+            keep[order[some + 1]] = (earlier != later).flatten(1).any(1)
+        return points[keep]
+
+    def _gains(
+        self, points: torch.Tensor, mass: torch.Tensor, tolerance: float, precise: bool
+    ) -> torch.Tensor:
+        pieces = self._pool.pieces(points, len(mass))
+        return torch.cat([ops.gains(piece, mass, tolerance, precise) for piece in pieces])
