@@ -1,7 +1,10 @@
 """MC-dropout uncertainty and BatchBALD batch acquisition for PyTorch."""
 
 from flashbald import reference
+from flashbald.acquire import acquire
 from flashbald.ops.masked_linear import masked_linear
+from flashbald.sampling.explain import explain
+from flashbald.sampling.sample import MCDropout, sample
 from flashbald.selection.batch import Batch
 from flashbald.selection.information import joint_entropy, joint_information
 from flashbald.selection.methods import BatchBALD, Power
@@ -18,16 +21,20 @@ from flashbald.selection.select import select
 __all__ = [
     "Batch",
     "BatchBALD",
+    "MCDropout",
     "Power",
+    "acquire",
     "bald",
     "entropy",
     "expected_entropy",
+    "explain",
     "joint_entropy",
     "joint_information",
     "margin",
     "masked_linear",
     "mean_std",
     "reference",
+    "sample",
     "select",
     "variation_ratio",
 ]

@@ -2,6 +2,7 @@
 
 from flashbald.reference.operators import gains, masked_linear, posteriors
 from flashbald.reference.philox import keep_mask, philox, uniforms
+from flashbald.reference.sampling import sample
 from flashbald.reference.scores import (
     bald,
     entropy,
@@ -27,6 +28,7 @@ __all__ = [
     "philox",
     "posteriors",
     "probabilities",
+    "sample",
     "select",
     "uniforms",
     "variation_ratio",

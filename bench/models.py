@@ -1,0 +1,49 @@
+"""The networks that are timed."""
+
+from torch import nn
+
+
+def _block(inputs: int, outputs: int, kernel: int, dropout: nn.Module) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, kernel), dropout, nn.MaxPool2d(2), nn.ReLU()]
+
+
+def _head(inputs: int, hidden: int, classes: int, p: float) -> list[nn.Module]:
+    return [
+        *(nn.Flatten(), nn.Linear(inputs, hidden), nn.ReLU()),
+        *(nn.Dropout(p), nn.Linear(hidden, classes)),
+    ]
+
+
+def mnist_cnn(p: float = 0.5, dropout: type[nn.Module] = nn.Dropout2d) -> nn.Module:
+    """The MNIST architecture of Kirsch, van Amersfoort and Gal (2019)."""
+    return nn.Sequential(
+        *_block(1, 32, 5, dropout(p)), *_block(32, 64, 5, dropout(p)), *_head(1024, 128, 10, p)
+    )
+
+
+def emnist_cnn() -> nn.Module:
+    """The same paper's EMNIST architecture."""
+    return nn.Sequential(
+        *_block(1, 32, 3, nn.Dropout2d(0.5)),
+        *_block(32, 64, 3, nn.Dropout2d(0.5)),
+        *_block(64, 128, 3, nn.Dropout2d(0.5)),
+        *_head(128, 512, 47, 0.5),
+    )
+
+
+def vgg(p: float = 0.3) -> nn.Module:
+    """For 3 x 32 x 32 images: three stages of two convolutions, BatchNorm and channel dropout."""
+    layers: list[nn.Module] = []
+    for stage in (3, 32, 32), (32, 64, 64), (64, 128, 128):
+        for inputs, outputs in zip(stage, stage[1:], strict=False):
+            layers += [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)]
+            layers += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True), nn.Dropout2d(p)]
+        layers.append(nn.MaxPool2d(2))
+    return nn.Sequential(*layers, *_head(2048, 256, 10, 0.5))
+
+
+def mlp(widths: list[int], p: float, activation: type[nn.Module] = nn.ReLU) -> nn.Module:
+    layers: list[nn.Module] = [nn.Flatten(), nn.Linear(widths[0], widths[1])]
+    for inputs, outputs in zip(widths[1:], widths[2:], strict=False):
+        layers += [activation(), nn.Dropout(p), nn.Linear(inputs, outputs)]
+    return nn.Sequential(*layers)

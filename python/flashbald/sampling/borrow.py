@@ -1,0 +1,147 @@
+"""Runs a user's model in evaluation mode, and hands it back as it was."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+_locks: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The model inside `torch.compile`'s wrapper."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    inner: nn.Module = model._modules.get("_orig_mod") or model
+    return inner
+
+
+def named_modules(model: nn.Module) -> dict[str, nn.Module]:
+    """By the paths that they would have without `torch.compile`."""
+    return {
+        ".".join(part for part in path.split(".") if part != "_orig_mod"): module
+        for path, module in model.named_modules()
+    }
+
+
+class Borrowed:
+    """Attributes:
+    stack: the paths of the modules that are running, outermost first.
+    callers: for each module that has run, the paths that called it.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        if any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
+            raise ValueError("the model has lazy layers that have never run, so it is untrained")
+        self.model = model
+        self.modules = named_modules(model)
+        self.stack: list[str] = []
+        self.callers: dict[str, set[str]] = {}
+        tensors = list(chain(model.parameters(), model.buffers()))
+        self.device = tensors[0].device if tensors else None
+        self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), None)
+        self._parameters = {id(p.untyped_storage()): p for p in model.parameters()}
+        self._undo: list[Callable[[], object]] = []
+
+    @contextmanager
+    def evaluating(self, added: Mapping[str, float]) -> Iterator[None]:
+        """`added` gives rates of dropout to put before some modules."""
+        with ExitStack() as scope:
+            scope.enter_context(_locks.setdefault(self.model, threading.RLock()))
+            scope.enter_context(torch.no_grad())
+            scope.enter_context(self.preserved())
+            if "torch._dynamo" in sys.modules:  # Otherwise nothing has been compiled.
+                scope.enter_context(torch.compiler.set_stance("force_eager"))
+            # Autocast keeps cast weights: ours have no gradient, and earlier ones may be stale.
+            torch.clear_autocast_cache()
+            scope.callback(torch.clear_autocast_cache)
+            for path, module in self.modules.items():
+                if isinstance(module, torch.jit.ScriptModule):  # It takes no hooks.
+                    scope.callback(setattr, module, "training", module.training)
+                    continue
+                enter = partial(self._enter, path)
+                scope.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                scope.enter_context(module.register_forward_hook(self._leave))
+            for path, p in self._targets(added).items():
+                hook = partial(_drop_input, p)
+                scope.enter_context(
+                    self.modules[path].register_forward_pre_hook(hook, with_kwargs=True)
+                )
+            self.train_only(())
+            yield
+
+    def _targets(self, added: Mapping[str, float]) -> dict[str, float]:
+        targets = {}
+        for name, p in added.items():
+            paths = [path for path in self.modules if path == name or fnmatchcase(path, name)]
+            if not paths:
+                raise ValueError(
+                    f"add_dropout names {name!r}, which is no module of the model. "
+                    f"Its last ones are: {', '.join(list(self.modules)[-5:])}"
+                )
+            targets.update(dict.fromkeys(paths, p))
+        return targets
+
+    def train_only(self, paths: Collection[str]) -> None:
+        for path, module in self.modules.items():
+            if module.training != (path in paths):
+                module.training = path in paths
+
+    @contextmanager
+    def preserved(self) -> Iterator[None]:
+        """Undoes whatever the model does to its attributes, buffers and parameters."""
+        outer, self._undo = self._undo, []
+        try:
+            for module in self.modules.values():
+                if isinstance(module, torch.jit.ScriptModule):
+                    continue
+                for table in vars(module), module._parameters, module._buffers:
+                    self._undo.append(partial(_refill, table, dict(table)))
+                for name, buffer in module._buffers.items():
+                    module._buffers[name] = None if buffer is None else buffer.clone()
+                for parameter in module.parameters(recurse=False):
+                    self._undo.append(partial(setattr, parameter, "data", parameter.data))
+            yield
+        finally:
+            for undo in reversed(self._undo):
+                undo()
+            self._undo = outer
+
+    def before_write(self, target: torch.Tensor) -> None:
+        """Parameters are too large to copy up front, so one is saved when it is written to."""
+        storage = target.untyped_storage()
+        if self._parameters.pop(id(storage), None) is not None:
+            self._undo.append(partial(storage.copy_, storage.clone()))
+            self._undo.append(partial(self._parameters.__setitem__, id(storage), target))  # type: ignore[arg-type]
+
+    def _enter(self, path: str, module: nn.Module, args: Any) -> None:
+        self.callers.setdefault(path, set()).update(self.stack[-1:])
+        self.stack.append(path)
+
+    def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
+        self.stack.pop()
+
+
+def _refill(table: dict[str, Any], saved: dict[str, Any]) -> None:
+    table.clear()
+    table.update(saved)
+
+
+def _drop_input(
+    p: float, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    values = [*args, *kwargs.values()]
+    for i, value in enumerate(values):
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            values[i] = F.dropout(value, p)
+            return tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
+    raise ValueError(f"cannot add dropout before {type(module).__name__}: it takes no floats")

@@ -1,0 +1,90 @@
+"""MC dropout: a model's outputs under many dropout masks."""
+
+from typing import Any, Unpack
+
+import torch
+from torch import nn
+
+from flashbald import checks, seeds
+from flashbald.sampling.borrow import named_modules
+from flashbald.sampling.job import job
+from flashbald.sampling.options import Options
+from flashbald.sampling.site import Site
+
+_MODULE_KINDS = {
+    nn.Dropout: "element",
+    (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d): "channel",
+    nn.AlphaDropout: "alpha",
+    nn.FeatureAlphaDropout: "channel alpha",
+}
+
+
+def sample(
+    model: nn.Module,
+    inputs: Any,
+    samples: int = 100,
+    *,
+    masks: str = "shared",
+    seed: int | None = None,
+    progress: bool = False,
+    **options: Unpack[Options],
+) -> torch.Tensor:
+    """The model's outputs, `[N, T, ...]`, with its dropout on and all else as in evaluation.
+
+    Args:
+        inputs: a tensor or array, a dict or tuple of them, a `Dataset`, a `DataLoader`, or an
+            iterable of batches.
+        masks: "shared" makes sample t one function over all points, as BatchBALD needs;
+            "independent" gives each point masks of its own.
+        seed: `None` draws one from torch's global generator.
+        progress: whether long work shows a bar, if standard error is a terminal.
+        options: `output`, `sites`, `rates`, `add_dropout` and `chunk_size`; see `Options`.
+    """
+    work = job(model, samples, masks, seed, options)
+    return work.run(work.pool(inputs), progress).outputs
+
+
+class MCDropout(nn.Module):
+    """`sample` as a module. Its masks are fixed, so every call sees the same T functions."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        samples: int = 100,
+        *,
+        masks: str = "shared",
+        seed: int | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__()
+        self._job = job(model, samples, masks, seed, options)
+        self._sites: list[Site] | None = None
+        self.model = model
+
+    @property
+    def sites(self) -> list[Site]:
+        """The dropout that the last call found; before any call, the dropout modules."""
+        if self._sites is not None:
+            return self._sites
+        return [
+            Site(path, kind, p)
+            for path, module in named_modules(self._job.model).items()
+            for types, kind in _MODULE_KINDS.items()
+            if isinstance(module, types) and (p := self._job.settings.rate(path, module.p))  # type: ignore[arg-type]
+        ]
+
+    def resample(self, seed: int | None = None) -> None:
+        """Draws new masks."""
+        self._job.seed = seeds.resolve(seed)
+
+    def forward(self, *args: Any, start: int = 0, **kwargs: Any) -> torch.Tensor:
+        """Takes a pool, or the model's own arguments, all positional or all by keyword.
+
+        With independent masks, `start` is the pool position of the first point.
+        """
+        if args and kwargs:
+            raise TypeError("pass the inputs all by position or all by keyword")
+        source = kwargs or (args[0] if len(args) == 1 else args)
+        pool = self._job.pool(source, start=checks.count("start", start, least=0))
+        outputs, _, self._sites = self._job.run(pool)
+        return outputs
