@@ -19,7 +19,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
-pybind11_add_module(_C csrc/bindings.cpp csrc/cpu/dispatch.cpp)
+pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp csrc/cpu/dispatch.cpp)
 target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
 
 set(cpu_sources backend gains groups masked_conv masked_linear posteriors random scores)

@@ -12,7 +12,7 @@ install:
 
 build:
 	PATH="$(CURDIR)/$(BIN):$$PATH" pip install --quiet --no-build-isolation --editable . \
-	    -C build-dir=build/dev -C cmake.define.FLASHBALD_WERROR=$(WERROR)
+	    -C build-dir=build/dev -C install.strip=false -C cmake.define.FLASHBALD_WERROR=$(WERROR)
 
 peers:
 	$(BIN)/pip install --quiet --no-deps --group peers
@@ -24,12 +24,12 @@ lint:
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 format:
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format --quiet
-	$(BIN)/clang-format -i $(CXX_SOURCES)
+	@$(BIN)/clang-format -i $(CXX_SOURCES)
 
 demo:
 	$(BIN)/python examples/digits.py out/digits.png

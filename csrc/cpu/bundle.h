@@ -38,7 +38,7 @@ class BundleReader {
       if (points_.probabilities) {
         weigh_probabilities(count);
       } else {
-        weigh_logits(first, start, count);
+        weigh_logits(count);
       }
       // With weights v, the entropy is ln Σv − Σ v ln v / Σv.
       for (int64_t t = 0; t < count; ++t) {
@@ -149,7 +149,7 @@ class BundleReader {
     highest = high;
   }
 
-  void weigh_logits(int64_t, int64_t, int64_t count) {
+  void weigh_logits(int64_t count) {
     const int64_t classes = points_.classes;
     for (int64_t t = 0; t < count; ++t) {
       V top = values_[t * classes];

@@ -145,9 +145,12 @@ class Worker {
 
   void apply(const Step& step, int64_t sample, const Unit* in, Unit* out) {
     switch (step.kind) {
-      case StepKind::convolve:
+      case StepKind::convolve: {
+        // What all samples share must be whole, whatever any one of them drops.
+        const bool shared = &step < args_.steps + plan_.shared;
         return convolver_.convolve(step, Kept(mask_at(step.input_mask), sample),
-                                   Kept(mask_at(step.output_mask), sample), in, out);
+                                   Kept(mask_at(shared ? -1 : step.output_mask), sample), in, out);
+      }
       case StepKind::max_pool:
         return pool(step, in, out, -std::numeric_limits<float>::infinity(), 1,
                     [](V a, V b) { return max_or_nan(a, b); });
