@@ -1,5 +1,7 @@
 """The networks that are timed."""
 
+from itertools import pairwise
+
 from torch import nn
 
 
@@ -35,7 +37,7 @@ def vgg(p: float = 0.3) -> nn.Module:
     """For 3 x 32 x 32 images: three stages of two convolutions, BatchNorm and channel dropout."""
     layers: list[nn.Module] = []
     for stage in (3, 32, 32), (32, 64, 64), (64, 128, 128):
-        for inputs, outputs in zip(stage, stage[1:], strict=False):
+        for inputs, outputs in pairwise(stage):
             layers += [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)]
             layers += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True), nn.Dropout2d(p)]
         layers.append(nn.MaxPool2d(2))
@@ -44,6 +46,6 @@ def vgg(p: float = 0.3) -> nn.Module:
 
 def mlp(widths: list[int], p: float, activation: type[nn.Module] = nn.ReLU) -> nn.Module:
     layers: list[nn.Module] = [nn.Flatten(), nn.Linear(widths[0], widths[1])]
-    for inputs, outputs in zip(widths[1:], widths[2:], strict=False):
+    for inputs, outputs in pairwise(widths[1:]):
         layers += [activation(), nn.Dropout(p), nn.Linear(inputs, outputs)]
     return nn.Sequential(*layers)

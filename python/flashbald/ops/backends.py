@@ -10,7 +10,8 @@ import torch  # before the extension, so that both use torch's OpenMP runtime
 from flashbald import _C
 
 _BACKENDS = {backend.name: backend for backend in _C.cpu_backends()}
-_chosen = ContextVar("backend", default=next(iter(_BACKENDS)))
+_FASTEST: str = next(iter(_BACKENDS))
+_chosen = ContextVar("backend", default=_FASTEST)
 
 
 def backends() -> list[str]:

@@ -29,9 +29,7 @@ def masked_linear(
     """
     p, samples = checks.rate("p", p), checks.count("samples", samples)
     key = seeds.draw() if seed is None else torch.tensor(seeds.resolve(seed), device="cpu")
-    out: Tensor = torch.ops.flashbald.masked_linear(
-        x, weight, bias, key, p, samples, checks.shares_masks(masks)
-    )
+    out: Tensor = _Transformable.apply(x, weight, bias, key, p, samples, checks.shares_masks(masks))
     return out
 
 
@@ -124,6 +122,26 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.needs_input_grad[2]:
         for_bias = grad.sum((0, 1))
     return for_x, for_weight, for_bias, None, None, None, None
+
+
+class _Transformable(torch.autograd.Function):
+    """`torch.func.grad` cannot use the formula that is registered with the operator."""
+
+    generate_vmap_rule = True
+    setup_context = staticmethod(_save)
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def forward(
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        key: Tensor,
+        p: float,
+        samples: int,
+        shared: bool,
+    ) -> Any:
+        return torch.ops.flashbald.masked_linear(x, weight, bias, key, p, samples, shared)
 
 
 def _vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Tensor, int]:

@@ -34,9 +34,11 @@ def named_modules(model: nn.Module) -> dict[str, nn.Module]:
 
 
 class Borrowed:
-    """Attributes:
-    stack: the paths of the modules that are running, outermost first.
-    callers: for each module that has run, the paths that called it.
+    """A model that we are running.
+
+    Attributes:
+        stack: the paths of the modules that are running, outermost first.
+        callers: for each module that has run, the paths that called it.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -65,9 +67,6 @@ class Borrowed:
             torch.clear_autocast_cache()
             scope.callback(torch.clear_autocast_cache)
             for path, module in self.modules.items():
-                if isinstance(module, torch.jit.ScriptModule):  # It takes no hooks.
-                    scope.callback(setattr, module, "training", module.training)
-                    continue
                 enter = partial(self._enter, path)
                 scope.enter_context(module.register_forward_pre_hook(enter, prepend=True))
                 scope.enter_context(module.register_forward_hook(self._leave))
@@ -102,8 +101,6 @@ class Borrowed:
         outer, self._undo = self._undo, []
         try:
             for module in self.modules.values():
-                if isinstance(module, torch.jit.ScriptModule):
-                    continue
                 for table in vars(module), module._parameters, module._buffers:
                     self._undo.append(partial(_refill, table, dict(table)))
                 for name, buffer in module._buffers.items():
@@ -119,9 +116,9 @@ class Borrowed:
     def before_write(self, target: torch.Tensor) -> None:
         """Parameters are too large to copy up front, so one is saved when it is written to."""
         storage = target.untyped_storage()
-        if self._parameters.pop(id(storage), None) is not None:
+        if (parameter := self._parameters.pop(id(storage), None)) is not None:
             self._undo.append(partial(storage.copy_, storage.clone()))
-            self._undo.append(partial(self._parameters.__setitem__, id(storage), target))  # type: ignore[arg-type]
+            self._undo.append(partial(self._parameters.__setitem__, id(storage), parameter))
 
     def _enter(self, path: str, module: nn.Module, args: Any) -> None:
         self.callers.setdefault(path, set()).update(self.stack[-1:])

@@ -210,11 +210,11 @@ def discover(runner: Runner, points: Chunk, shared: bool) -> Findings:
     )
     if not sites and not unreached:
         raise _no_dropout(runner, two)
-    merged = any(layout.merged for layout in layouts.values())
+    mixed = any(layout.merged or layout.axis is None for layout in layouts.values())
     return Findings(
         sites,
         generalise(two.graph, three.graph) if two.graph and three.graph else None,
         _output_axis(two, three),
         max(1, three.largest - two.largest, three.largest // 12),
-        two.ragged and (merged or unreached or not shared),
+        two.ragged and (mixed or unreached or not shared),
     )

@@ -127,7 +127,7 @@ class _Functions(TorchFunctionMode):
 
 class _Operators(TorchDispatchMode):
     def __init__(self, runner: Runner, handler: Handler, dropout: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._runner = runner
         self._handler = handler
         self._dropout = dropout

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils import data
+from tqdm import tqdm
 
 from flashbald import checks
 from flashbald.sampling.chunk import Chunk, Selection, columns
@@ -62,6 +63,10 @@ class Pool:
         self.wanted: int | None = None
         if isinstance(source, (str, bytes)):
             raise TypeError("the pool is a string; load the data first")
+        if isinstance(source, data.dataloader._BaseDataLoaderIter):
+            raise TypeError("pass the DataLoader itself: its iterator may shuffle or drop points")
+        if isinstance(source, tqdm):  # It would hide a loader's shuffling.
+            source = source.iterable
         if hasattr(source, "__array__") and not isinstance(source, torch.Tensor):
             source = np.asarray(source)
         if isinstance(source, (torch.Tensor, np.ndarray, Mapping, tuple)):

@@ -139,7 +139,7 @@ class Recorder(Handler):
     def _detach_constants(self, target: Any) -> None:
         if isinstance(target, Tensor):
             for constant in self._constants.pop(id(target.untyped_storage()), ()):
-                constant.set_(constant.clone())
+                aten.set_(constant, constant.clone())
 
     def _finish(
         self, node: Node, result: Any, sources: list[Tensor], written: Tensor | None

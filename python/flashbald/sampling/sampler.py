@@ -115,7 +115,7 @@ class Sampler:
             point_bytes = max(1, *(size(node) // most for node in graph.inputs + graph.nodes))
             if stacks := [n.operator for n in graph.nodes if isinstance(n.operator, Stack)]:
                 work = sum(stack.cost(most, self._shared) for stack in stacks) * self._samples
-                most, fewest = min(most, int(_MOST_WORK / work)), BLOCK
+                most, fewest = min(most, int(_MOST_WORK / max(work, 1))), BLOCK
         points = max(fewest, min(most, self._budget // point_bytes))
         return points // BLOCK * BLOCK or points
 

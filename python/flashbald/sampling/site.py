@@ -96,7 +96,7 @@ class Masks:
 
 def find_layout(two: Tensor, shape_of_three: Sequence[int]) -> Layout:
     """From a tensor computed for two copies of one point, and its shape for three points."""
-    if two.ndim != len(shape_of_three):
+    if two.ndim != len(shape_of_three) or two.numel() == 0:
         return Layout()
     changed = [i for i, size in enumerate(two.shape) if size != shape_of_three[i]]
     if not changed:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from flashbald import ops
 from flashbald.ops.points import DTYPES
@@ -66,7 +67,7 @@ def _readable(values: torch.Tensor | np.ndarray) -> torch.Tensor | None:
     if isinstance(values, torch.Tensor):
         return values if values.is_cpu and values.dtype in DTYPES else None
     plain = values.dtype in (np.float16, np.float32, np.float64) and values.flags.aligned
-    return torch.from_dlpack(values) if plain and min(values.strides) >= 0 else None
+    return from_dlpack(values) if plain and min(values.strides) >= 0 else None
 
 
 class Predictions:
@@ -89,7 +90,7 @@ class Predictions:
         self._in_place = _readable(self._values)
         self._kind = kind
         self._tolerance = sum_tolerance(self._values)
-        size, self.samples, self.classes = self._values.shape
+        size, self.samples, self.classes = map(int, self._values.shape)
         self._rows = torch.arange(size, device="cpu") if rows is None else rows
         self.positions = self._rows if positions is None else positions
         self.precise = self._values.dtype.itemsize >= 8

@@ -33,7 +33,7 @@ def variation_ratio(predictions: Any, *, kind: str | None = None) -> torch.Tenso
 
 
 def mean_std(predictions: Any, *, kind: str | None = None) -> torch.Tensor:
-    """Standard deviation over samples (dividing by T) of each probability, averaged over classes."""
+    """Each probability's standard deviation over samples (dividing by T), averaged."""
     return score("mean_std", predictions, kind)
 
 

@@ -41,7 +41,7 @@ class Search:
         self._evaluated = torch.zeros_like(bounds, dtype=torch.bool)
 
     def best(self) -> tuple[int, float] | None:
-        """The best point, with ties to the lowest index, and its gain. None if that is negligible."""
+        """The best point, with ties to the lowest index, and its gain; None if negligible."""
         alive = (self._bounds >= self._floor).nonzero()[:, 0]
         if len(self._joint.mass) > 1:
             alive = self._narrow(alive)

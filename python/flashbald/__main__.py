@@ -1,0 +1,3 @@
+from flashbald.cli.main import main
+
+raise SystemExit(main())

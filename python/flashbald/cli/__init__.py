@@ -1,0 +1,1 @@
+"""The `flashbald` command."""

@@ -1,0 +1,141 @@
+"""Fused stacks equal the plain loop, for chains of any layers in any order."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import flashbald as fb
+from bench import models
+from flashbald.sampling import fuse
+from networks import Net, assert_equals_reference, levels, trained_norm
+from pools import edges, seeds
+
+ACTIVATIONS = [
+    *(nn.ReLU(), nn.ReLU(inplace=True), nn.ReLU6(), nn.LeakyReLU(0.2), nn.ELU(0.7), nn.GELU()),
+    *(nn.GELU("tanh"), nn.SiLU(), nn.Tanh(), nn.Sigmoid(), nn.Hardtanh(0.1, 0.6), nn.Softplus()),
+]
+rates = st.sampled_from([0.1, 0.5, 0.5, 0.9])
+
+
+@pytest.fixture
+def always_fuse(monkeypatch):
+    """Small layers would be left to torch."""
+    monkeypatch.setattr(fuse, "torch_cost", lambda steps, shared: 1e9 * len(steps))
+
+
+@st.composite
+def perceptrons(draw):
+    torch.manual_seed(draw(seeds))
+    width = inputs = draw(edges())
+    layers = [nn.Dropout(draw(rates))] * draw(st.booleans())
+    for _ in range(draw(st.integers(1, 3))):
+        layers.append(nn.Linear(width, width := draw(edges(2)), bias=draw(st.booleans())))
+        extras = [draw(st.sampled_from(ACTIVATIONS)), nn.Dropout(draw(rates))]
+        norms = [trained_norm(nn.BatchNorm1d(width)), nn.LayerNorm(width), nn.Softmax(1)]
+        layers += draw(st.permutations(extras + draw(st.lists(st.sampled_from(norms), max_size=1))))
+    return nn.Sequential(*layers, nn.Linear(width, draw(edges()))), (inputs,)
+
+
+@st.composite
+def convolutional(draw):
+    torch.manual_seed(draw(seeds))
+    axes, small = draw(st.sampled_from([1, 2, 2])), st.integers(1, 3)
+    shape = (draw(small), *(draw(st.integers(5, 15)) for _ in range(axes)))
+    x, layers = torch.zeros(1, *shape), []
+
+    def layer(name, *arguments, **options):
+        return getattr(nn, f"{name}{axes}d")(*arguments, **options)
+
+    def each(sizes):
+        return tuple(draw(sizes) for _ in range(axes))
+
+    for _ in range(draw(st.integers(1, 3))):
+        width, padding = draw(edges(most=17)), draw(st.sampled_from([0, 1, 2, "same"]))
+        stride = 1 if padding == "same" else each(st.sampled_from([1, 1, 2]))
+        size, dilation = each(st.integers(1, 4)), each(st.sampled_from([1, 1, 2]))
+        optional = [
+            *(layer("MaxPool", 2), layer("MaxPool", 3, 2, 1), layer("AvgPool", 2)),
+            *(layer("AvgPool", 3, 1, 1), layer("AdaptiveAvgPool", 1), layer("MaxPool", 2, 1, 0, 2)),
+            *(trained_norm(layer("BatchNorm", width)), layer("MaxPool", 2, ceil_mode=True)),
+        ]
+        dropout = draw(st.sampled_from([layer("Dropout", draw(rates)), nn.Dropout(draw(rates))]))
+        extras = [dropout, draw(st.sampled_from(ACTIVATIONS))]
+        extras += draw(st.lists(st.sampled_from(optional), max_size=2))
+        block = nn.Sequential(
+            layer("Conv", x.shape[1], width, size, stride, padding, dilation),
+            *draw(st.permutations(extras)),
+        )
+        try:
+            x = block.eval()(x)
+        except RuntimeError:  # The image has become too small for it.
+            continue
+        layers += block
+    head = [nn.Flatten(), nn.Dropout(0.3), nn.Linear(x.numel(), 5)]
+    return nn.Sequential(*layers, *head[: 3 if draw(st.booleans()) or not layers else 0]), shape
+
+
+@pytest.mark.usefixtures("always_fuse", "backend")
+@given(perceptrons(), edges(most=65), st.sampled_from(["shared", "independent"]))
+def test_perceptrons(network, points, masks):
+    model, shape = network
+    assert_equals_reference(model, torch.randn(points, *shape), 3, 1e-4, masks=masks)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.usefixtures("always_fuse", "backend")
+@settings(max_examples=100)
+@given(convolutional(), edges(most=65), st.sampled_from([2, 30]))
+def test_convolutions(network, points, samples):
+    model, shape = network
+    assert_equals_reference(model, torch.randn(points, *shape), samples, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (models.mnist_cnn, (1, 28, 28)),
+        (lambda: models.mnist_cnn(dropout=nn.Dropout), (1, 28, 28)),
+        (models.emnist_cnn, (1, 28, 28)),
+        (models.vgg, (3, 32, 32)),
+        (lambda: models.mlp([784, 256, 256, 10], 0.5), (784,)),
+    ],
+)
+def test_common_networks_are_fused_throughout(backend, make, shape):
+    model, x = make(), torch.randn(64, *shape)
+    assert set(levels(model, x).values()) == {"fused"}
+    assert_equals_reference(model, x, 12)
+
+
+def test_functional_spelling_is_fused_too(backend):
+    def forward(self, x):
+        x = F.relu(F.max_pool2d(F.dropout2d(self.a(x), 0.5, self.training), 2))
+        x = torch.relu(F.max_pool2d(F.dropout2d(self.b(x), 0.5, self.training), 2))
+        return self.c(x.view(x.size(0), -1)).log_softmax(1)
+
+    model = Net(forward, a=nn.Conv2d(1, 16, 5), b=nn.Conv2d(16, 16, 5), c=nn.Linear(256, 10))
+    x = torch.randn(40, 1, 28, 28)
+    assert levels(model, x) == {"#0": "fused", "#1": "fused"}
+    assert_equals_reference(model, x, 20)
+
+
+def test_a_value_with_a_second_consumer_keeps_its_dropped_units(backend, always_fuse):
+    def forward(self, x):
+        h = self.b(F.dropout(self.a(x)).relu())
+        return self.c(F.dropout(h)) + h
+
+    model = Net(forward, a=nn.Linear(6, 40), b=nn.Linear(40, 40), c=nn.Linear(40, 40))
+    assert_equals_reference(model, torch.randn(70, 6))
+
+
+@pytest.mark.parametrize("make", [models.mnist_cnn, lambda: models.mlp([784, 256, 256, 10], 0.5)])
+def test_nan_in_a_point_reaches_its_output_and_no_other(backend, make):
+    x = torch.randn(64, 1, 28, 28)
+    x[5, 0, 14, 14] = math.nan
+    spoiled = fb.sample(make(), x, 20).isnan().flatten(1)
+    assert spoiled[5].all()
+    assert spoiled.any(1).sum() == 1

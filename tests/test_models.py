@@ -1,0 +1,273 @@
+"""Models with habits of their own, and the state that they are handed back in."""
+
+import copy
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+import flashbald as fb
+from flashbald.sampling import discovery, sampler
+from networks import (
+    Net,
+    assert_equals_reference,
+    assert_spreads_as_in_training,
+    levels,
+    mlp,
+    trained_norm,
+)
+
+X = torch.randn(9, 6, generator=torch.Generator().manual_seed(0))
+
+
+def routed(self, x):
+    h = self.body(x)
+    out, chosen = torch.zeros_like(h), x[:, 0] > 0
+    out[chosen] = self.drop(h[chosen])
+    return out + h
+
+
+def through_a_view(self, x):
+    h = self.body(x)
+    h[:, :2] *= 2
+    return h
+
+
+def halting(self, x):
+    h = self.body(x)
+    return h * 2 if h.sum() > -1e9 else h
+
+
+HABITS = {
+    "branch on the input": (lambda s, x: s.body(x) if x.sum() < 1e9 else x, "replay"),
+    "branch on a sample": (halting, "loop"),
+    "numpy": (lambda s, x: torch.from_numpy(s.body(x).numpy() * 2), "loop"),
+    "write through a view": (through_a_view, "loop"),
+    "write to the input": (lambda s, x: s.body(x.mul_(2)), "replay"),
+    "routing": (routed, "loop"),
+    "squeeze": (lambda s, x: s.body(x)[:, :1].squeeze(), "replay"),
+    "new tensors": (lambda s, x: s.body(x) + torch.arange(3) + torch.ones(len(x), 1), "replay"),
+    "several results": (lambda s, x: torch.stack(s.body(x).sort(1)[0].chunk(3, 1), 1), "replay"),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("masks", ["shared", "independent"])
+def test_habits(habit, masks):
+    function, level = HABITS[habit]
+    model, x = Net(function, body=mlp(), drop=nn.Dropout(0.3)), X.clone()
+    assert levels(model, x)["body.2"].replace("fused", "replay") == level
+    whole = assert_equals_reference(model, x, masks=masks)
+    assert_close(fb.sample(model, x, 4, seed=1, masks=masks, chunk_size=2), whole)
+    assert torch.equal(x, X)
+    if masks == "shared":  # Other first points are probed, which may take other paths.
+        for first in range(1, 6):
+            assert_close(fb.sample(model, x[first:], 4, seed=1), whole[first:])
+
+
+def test_a_replay_that_misses_work_gives_way_to_the_loop(monkeypatch):
+    def behind_torchs_back(self, x):
+        h = self.body(x)
+        copied = torch.empty(h.shape)
+        copied.untyped_storage().copy_(h.untyped_storage())
+        return h + copied
+
+    monkeypatch.setattr(sampler, "close", discovery.close)
+    assert_equals_reference(Net(behind_torchs_back, body=mlp()), X)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "output"),
+    [
+        (lambda h: (h, h.sum()), None),
+        (lambda h: (h * 0, h), 1),
+        (lambda h: {"logits": h, "features": h * 0}, None),
+        (lambda h: {"a": h * 0, "b": h}, "b"),
+        (lambda h: [[h]], lambda result: result[0][0]),
+    ],
+)
+def test_outputs(wrap, output):
+    model = Net(lambda self, x: wrap(self.body(x)), body=mlp())
+    plain = Net(lambda self, x: self.body(x), body=model.body)
+    assert_close(fb.sample(model, X, 3, seed=0, output=output), fb.sample(plain, X, 3, seed=0))
+
+
+def test_hooks_take_effect():
+    model = mlp()
+    model[0].register_forward_pre_hook(lambda module, args: (args[0] * 3,))
+    model[2].register_forward_hook(lambda module, args, output: output.square())
+    assert_equals_reference(model, X)
+    assert_spreads_as_in_training(model, X)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_precisions(dtype):
+    model = mlp()
+    expected = fb.sample(model, X, 4, seed=1)
+    found = assert_equals_reference(model.to(dtype), X, tolerance=0.02)
+    assert found.dtype == dtype
+    assert_close(found.float(), expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_autocast(inside):
+    def forward(self, x):
+        with torch.autocast("cpu", enabled=inside or torch.is_autocast_enabled("cpu")):
+            return self.body(x)
+
+    model = Net(forward, body=mlp())
+    with torch.autocast("cpu", enabled=not inside):
+        assert assert_equals_reference(model, X, tolerance=0.02).dtype == torch.bfloat16
+        model(X).sum().backward()
+    assert model.body[0].weight.grad is not None
+
+
+def test_inference_mode():
+    model = mlp()
+    with torch.inference_mode():
+        found = fb.sample(model, X.clone(), 4, seed=1)
+        assert "loop" not in levels(model, X).values()
+    assert_close(found, fb.sample(model, X, 4, seed=1))
+
+
+def test_compiled_and_parallel_models():
+    model = mlp()
+    expected = fb.sample(model, X, 4, seed=1)
+    compiled = torch.compile(model, backend="eager")
+    compiled(X)
+    assert_close(fb.sample(compiled, X, 4, seed=1), expected)
+    model.compile(backend="eager")
+    assert_close(fb.sample(model, X, 4, seed=1), expected)
+    assert_equals_reference(nn.DataParallel(mlp()), X)
+
+
+def snapshot(model):
+    return (
+        copy.deepcopy(model.state_dict()),
+        [p.grad if p.grad is None else p.grad.clone() for p in model.parameters()],
+        [id(t) for t in (*model.parameters(), *model.buffers())],
+        [(m.training, len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()],
+        torch.get_rng_state(),
+    )
+
+
+@pytest.mark.parametrize("fault", [None, RuntimeError, KeyboardInterrupt])
+def test_the_model_is_handed_back_as_it_was(fault):
+    def forward(self, tokens):
+        h = self.body(self.spectral(self.norm(self.embed(tokens))))
+        if fault and len(tokens) > 3:
+            raise fault
+        return h if tokens.sum() >= 0 else -h
+
+    model = Net(
+        forward,
+        embed=nn.Embedding(9, 6, max_norm=0.1),
+        norm=trained_norm(nn.BatchNorm1d(6)),
+        spectral=nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6)),
+        body=mlp(),
+    )
+    model(torch.tensor([0, 1])).sum().backward()
+    model.body[0].eval()
+    model.body.register_forward_hook(lambda *_: None)
+    before = snapshot(model)
+    if fault:
+        with pytest.raises(fault):
+            fb.sample(model, torch.arange(9), 3, seed=0, add_dropout={"norm": 0.1})
+    else:
+        fb.sample(model, torch.arange(9), 3, seed=0, add_dropout={"norm": 0.1})
+    assert_close(snapshot(model), before, atol=0, rtol=0)
+
+
+def test_batch_norm_uses_its_running_statistics():
+    assert_spreads_as_in_training(nn.Sequential(trained_norm(nn.BatchNorm1d(6)), *mlp()), X)
+
+
+def test_what_else_training_switches_on_stays_off():
+    def forward(self, x):
+        if self.training:
+            return self.body(x + torch.randn_like(x)), self.auxiliary(x)
+        return self.body(x)
+
+    model = Net(forward, body=mlp(), auxiliary=mlp())
+    plain = Net(lambda self, x: self.body(x), body=model.body)
+    assert list(levels(model, X)) == ["body.2"]
+    assert_close(fb.sample(model, X, 3, seed=0), fb.sample(plain, X, 3, seed=0))
+
+
+def test_mc_dropout_keeps_its_masks_and_follows_the_weights():
+    model = mlp()
+    mc = fb.MCDropout(model, 5, seed=3)
+    assert [(site.name, site.p) for site in mc.sites] == [("2", 0.5)]
+    first = mc(X)
+    assert_close(torch.cat([mc(X[:4]), mc(X[4:])]), first)
+    model[3].weight.data *= 2
+    assert_close(mc(X), fb.reference.sample(model, X, 5, seed=3))
+    assert not torch.allclose(second := mc(X), first)
+    mc.resample()
+    assert not torch.allclose(mc(X), second)
+
+
+def test_mc_dropout_with_independent_masks_takes_a_position():
+    mc = fb.MCDropout(mlp(), 5, masks="independent")
+    assert_close(mc(X[4:], start=4), mc(X)[4:])
+
+
+def test_threads_can_share_a_model():
+    model, results = mlp(), []
+    threads = [
+        threading.Thread(target=lambda: results.append(fb.sample(model, X, 3, seed=0)))
+        for _ in range(4)
+    ]
+    for action in threading.Thread.start, threading.Thread.join:
+        for thread in threads:
+            action(thread)
+    assert_close(results, [fb.sample(model, X, 3, seed=0)] * 4)
+    assert model.training
+
+
+def test_dropout_can_be_added_chosen_and_retuned_by_name():
+    model = nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 3))
+    with pytest.raises(ValueError, match=r"no active dropout.*add_dropout=\{'2': 0.5\}"):
+        fb.sample(model, X)
+    written_out = nn.Sequential(*model[:2], nn.Dropout(0.3), model[2])
+    added = fb.sample(model, X, 4000, add_dropout={"2": 0.3})
+    assert_close(added.std(1), fb.sample(written_out, X, 4000).std(1), atol=0, rtol=0.1)
+
+    model = nn.Sequential(nn.Dropout(0.2), *mlp())
+    found = fb.sample(model, X, 4, seed=0, sites="3", rates={"3": 0.1})
+    model[0].p, model[3].p = 0, 0.1
+    assert_close(found, fb.sample(model, X, 4, seed=0))
+
+
+def test_explain_says_why_a_site_is_not_fused():
+    model = nn.Sequential(*mlp(), nn.AlphaDropout(0.1), nn.Linear(3, 3))
+    explanation = fb.explain(model, torch.randn(200, 6))
+    assert [(r.name, r.kind, r.p, r.level) for r in explanation] == [
+        ("2", "element", 0.5, "fused"),
+        ("4", "alpha", 0.1, "replay"),
+    ]
+    assert "alpha dropout does not set units to zero" in str(explanation)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (mlp(p=0), {}, "no active dropout"),
+        (mlp(), {"sites": "7"}, "'7'.*The model has: 2"),
+        (mlp(), {"rates": {"2": 2}}, "from 0 to 1"),
+        (mlp(), {"add_dropout": {"head": 0.5}}, "'head', which is no module"),
+        (mlp(), {"sample": 3}, "unexpected keyword argument 'sample'"),
+        (mlp(), {"samples": 1}, "at least 2"),
+        (mlp().forward, {}, "nn.Module"),
+        (Net(lambda s, x: F.dropout(x).sum()), {}, "one entry for each point"),
+        (Net(lambda s, x: F.dropout(x - x.mean(0))), {}, "depends on the other points"),
+        (Net(lambda s, x: F.dropout(x).view(-1, 2, 3)), {}, r"\[points, classes\]"),
+        (Net(lambda s, x: {"a": F.dropout(x), "b": x}), {}, "pass output="),
+    ],
+)
+def test_bad_input_names_its_cause(model, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fb.acquire(model, X, 2, **options)
