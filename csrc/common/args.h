@@ -137,7 +137,8 @@ struct Step {
   const uint8_t* keep;  // mask: [T, channels] or [T, channels, height, width]
   bool by_channel;
   float scale;
-  // convolve: the mask steps that zero some of its inputs and discard some of its outputs, or -1.
+  // The mask step just before, if this step applies it itself, and a later one that discards some
+  // of its outputs; or -1.
   int32_t input_mask, output_mask;
 };
 

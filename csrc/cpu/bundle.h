@@ -69,11 +69,23 @@ class BundleReader {
     return points_.class_stride == 1 && points_.sample_stride == points_.classes;
   }
 
+  // The hardware does not follow so many short streams, so each sample fetches its successor in
+  // the next bundle.
+  FB_INLINE void prefetch(int64_t t) const {
+    const int64_t bytes = points_.classes * size_;
+    for (int64_t at = round_up(t * bytes, 64); at < (t + 1) * bytes; at += 64) {
+#pragma GCC unroll 16
+      for (int lane = 0; lane < lanes; ++lane) __builtin_prefetch(next_[lane] + at, 0, 2);
+    }
+  }
+
   void gather(int64_t first, int64_t start, int64_t count) {
     const Real* sources[lanes];
     with_type(points_.dtype, points_.data, [&]<class Source>(const Source* data) {
+      size_ = contiguous() ? sizeof(Source) : 0;
       for (int lane = 0; lane < lanes; ++lane) {
         const Source* from = data + offset(first + lane, start);
+        next_[lane] = reinterpret_cast<const char*>(data + offset(first + lanes + lane, start));
         if constexpr (std::is_same_v<Source, Real>) {
           if (contiguous()) {
             sources[lane] = from;
@@ -114,6 +126,7 @@ class BundleReader {
   FB_INLINE void sum_weights(int64_t t, Weigh weigh) {
     const int64_t classes = points_.classes;
     V* values = &values_[t * classes];
+    prefetch(t);
     V total{}, product{};
     for (int64_t begin = 0; begin < classes; begin += 32) {
       V block_total{}, block_product{};
@@ -163,6 +176,8 @@ class BundleReader {
 
   const Points points_;
   const int64_t run_;
+  const char* next_[lanes];
+  int64_t size_;  // of a value to prefetch, or 0
   Buffer<Real> staged_;
   Buffer<V> values_, totals_, entropies_;
 };

@@ -18,7 +18,7 @@ class Convolver {
   };
 
  public:
-  // One sample. Outputs that `needed` drops are left as they were.
+  // One sample, with the mask `present` applied here. Outputs that `needed` drops are not written.
   void convolve(const Step& step, Kept present, Kept needed, const Unit* in, Unit* out) {
     // Neighbouring positions use the same lists, unless padding or a mask tells them apart.
     const auto run_end = [](bool merge, const Slide& slide, int64_t at, int64_t end,
@@ -28,6 +28,7 @@ class Convolver {
       }
       return at;
     };
+    scale_ = present.scale();
     const bool same_terms = present.by_channel();
     for (int64_t y0 = 0, y1; y0 < step.out.height; y0 = y1) {
       y1 = run_end(same_terms, step.down, y0, step.out.height, step.in.height);
@@ -157,15 +158,15 @@ class Convolver {
         for (int r = 0; r < rows; ++r) filters[r] = step.weight + channel[r] * filter;
         for (int64_t y = y0; y < y1; ++y) {
           for (int64_t x = x0; x < x1; ++x) {
-            Unit sums[rows];
-#pragma GCC unroll 8
-            for (int r = 0; r < rows; ++r) {
-              sums[r].half[0] = sums[r].half[1] = splat(step.bias[channel[r]]);
-            }
+            Unit sums[rows] = {};
             multiply(terms_.data(), term_count_, filters, in, corner(step, y, x), sums);
             Unit* to = out + y * step.out.width + x;
 #pragma GCC unroll 8
-            for (int r = 0; r < rows; ++r) to[channel[r] * plane(step.out)] = sums[r];
+            for (int r = 0; r < rows; ++r) {
+              const float bias = step.bias[channel[r]];
+              to[channel[r] * plane(step.out)] = {
+                  {sums[r].half[0] * scale_ + bias, sums[r].half[1] * scale_ + bias}};
+            }
           }
         }
       });
@@ -219,6 +220,7 @@ class Convolver {
 
   std::vector<Term> window_, terms_, tile_terms_[kTile];
   int64_t term_count_ = 0;
+  float scale_ = 1;  // As a local it would take a register from the sums.
   std::vector<int32_t> channels_;
   std::vector<Unit> table_;  // [kRows, input channels, kTile]
   std::vector<std::vector<uint32_t>> summands_;

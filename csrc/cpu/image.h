@@ -40,8 +40,10 @@ class Kept {
  public:
   Kept(const Step* mask, int64_t sample)
       : area_(mask && !mask->by_channel ? mask->in.area() : 1),
-        keep_(mask ? mask->keep + sample * mask->in.channels * area_ : nullptr) {}
+        keep_(mask ? mask->keep + sample * mask->in.channels * area_ : nullptr),
+        scale_(mask ? mask->scale : 1) {}
 
+  float scale() const { return scale_; }
   bool by_channel() const { return area_ == 1; }
   bool operator()(int64_t channel, int64_t position) const {
     return !keep_ || keep_[by_channel() ? channel : channel * area_ + position];
@@ -50,6 +52,7 @@ class Kept {
  private:
   int64_t area_;
   const uint8_t* keep_;
+  float scale_;
 };
 
 }  // namespace flashbald::FB_ISA

@@ -1,5 +1,6 @@
 // A chain of convolutions, pools, activations and shared masks, run a block of points at a time
 // so that its activations stay in the cache.
+#include "cpu/channel_steps.h"
 #include "cpu/convolver.h"
 #include "cpu/operators.h"
 
@@ -56,54 +57,13 @@ struct Plan {
   }
 };
 
-template <class Combine>
-void pool(const Step& step, const Unit* in, Unit* out, float start, float scale, Combine combine) {
-  for (int64_t c = 0; c < step.in.channels; ++c, in += plane(step.in), out += plane(step.out)) {
-    for (int64_t y = 0; y < step.out.height; ++y) {
-      const Taps down(step.down, y, step.in.height);
-      for (int64_t x = 0; x < step.out.width; ++x) {
-        const Taps across(step.across, x, step.in.width);
-        V low = splat(start), high = low;
-        for (int64_t i = down.begin; i < down.end; ++i) {
-          const Unit* row = in + step.down.source(y, i) * step.in.width;
-          for (int64_t j = across.begin; j < across.end; ++j) {
-            low = combine(low, row[step.across.source(x, j)].half[0]);
-            high = combine(high, row[step.across.source(x, j)].half[1]);
-          }
-        }
-        out[y * step.out.width + x] = {{low * scale, high * scale}};
-      }
-    }
-  }
-}
-
-// Dropped units may never have been computed, so they are replaced and not multiplied.
-void apply_mask(const Step& step, Kept kept, const Unit* in, Unit* out) {
-  const int64_t area = step.in.area(), stride = plane(step.in);
-  const float scale = step.scale;
-  for (int64_t c = 0; c < step.in.channels; ++c, in += stride, out += stride) {
-    for (int64_t i = 0; i < area; ++i) {
-      const int32_t keep = -int32_t(kept(c, i));
-      for (int h = 0; h < 2; ++h) out[i].half[h] = V(Vec<int32_t>(in[i].half[h] * scale) & keep);
-    }
-  }
-}
-
-void affine(const Step& step, const V* in, V* out) {
-  const int64_t size = 2 * plane(step.in);
-  for (int64_t c = 0; c < step.in.channels; ++c, in += size, out += size) {
-    const float scale = step.weight[c], shift = step.bias[c];
-    for (int64_t i = 0; i < size; ++i) out[i] = in[i] * scale + shift;
-  }
-}
-
 class Worker {
  public:
   Worker(const MaskedConvArgs& args, const Plan& plan)
       : args_(args),
         plan_(plan),
-        buffers_{std::vector<Unit>(plan.largest), std::vector<Unit>(plan.largest),
-                 std::vector<Unit>(plan.largest)},
+        buffers_{Buffer<Unit>(plan.largest), Buffer<Unit>(plan.largest),
+                 Buffer<Unit>(plan.largest)},
         summed_(plan.summed ? plan.samples * extent(summed_shape()) : 0) {}
 
   void run(int64_t first_point, int64_t first_sample, int64_t samples) {
@@ -113,7 +73,7 @@ class Worker {
     if (plan_.summed) {
       const Step &mask = args_.steps[plan_.shared], &conv = args_.steps[plan_.shared + 1];
       convolver_.convolve_samples(conv, mask, mask_at(conv.output_mask), first_sample, samples,
-                                  plan_.pooled, summed_shape(), shared, summed_.data());
+                                  plan_.pooled, summed_shape(), shared, summed_.get());
     }
     for (int64_t s = 0; s < samples; ++s) {
       const int64_t sample = first_sample + s;
@@ -132,11 +92,13 @@ class Worker {
   const Unit* advance(const Unit* in, int64_t begin, int64_t end, int64_t sample,
                       const Unit* preserved) {
     for (const Step* step = args_.steps + begin; step != args_.steps + end; ++step) {
+      const Step* next = step + 1;
+      if (next != args_.steps + end && mask_at(next->input_mask) == step) continue;
       const bool in_place = step->kind >= StepKind::activate && in != preserved;
-      Unit* out = std::ranges::find_if(buffers_, [&](const std::vector<Unit>& buffer) {
-                    return in_place ? buffer.data() == in
-                                    : buffer.data() != in && buffer.data() != preserved;
-                  })->data();
+      Unit* out =
+          std::ranges::find_if(buffers_, [&](const Buffer<Unit>& buffer) {
+            return in_place ? buffer.get() == in : buffer.get() != in && buffer.get() != preserved;
+          })->get();
       apply(*step, sample, in, out);
       in = out;
     }
@@ -144,25 +106,14 @@ class Worker {
   }
 
   void apply(const Step& step, int64_t sample, const Unit* in, Unit* out) {
-    switch (step.kind) {
-      case StepKind::convolve: {
-        // What all samples share must be whole, whatever any one of them drops.
-        const bool shared = &step < args_.steps + plan_.shared;
-        return convolver_.convolve(step, Kept(mask_at(step.input_mask), sample),
-                                   Kept(mask_at(shared ? -1 : step.output_mask), sample), in, out);
-      }
-      case StepKind::max_pool:
-        return pool(step, in, out, -std::numeric_limits<float>::infinity(), 1,
-                    [](V a, V b) { return max_or_nan(a, b); });
-      case StepKind::average_pool:
-        return pool(step, in, out, 0, 1 / float(step.down.size * step.across.size),
-                    [](V a, V b) { return a + b; });
-      case StepKind::activate:
-        return activate(step.activation, vectors(in), vectors(out), 2 * extent(step.in));
-      case StepKind::affine:
-        return affine(step, vectors(in), vectors(out));
-      case StepKind::mask:
-        return apply_mask(step, Kept(&step, sample), in, out);
+    // What all samples share must be whole, whatever any one of them drops.
+    const bool shared = &step < args_.steps + plan_.shared;
+    const Kept present(step.kind == StepKind::mask ? &step : mask_at(step.input_mask), sample);
+    const Kept needed(mask_at(shared ? -1 : step.output_mask), sample);
+    if (step.kind == StepKind::convolve) {
+      convolver_.convolve(step, present, needed, in, out);
+    } else {
+      apply_by_channel(step, present, needed, in, out);
     }
   }
 
@@ -174,7 +125,7 @@ class Worker {
   // Lanes past the last point repeat it.
   const Unit* read(int64_t first_point, int64_t sample) {
     const Shape shape = runs(args_.steps[0].in);
-    Unit* to = buffers_[0].data();
+    Unit* to = buffers_[0].get();
     for (int64_t c = 0; c < shape.channels; ++c) {
       const float* from[kBlockPoints];
       for (int64_t i = 0; i < kBlockPoints; ++i) {
@@ -213,7 +164,7 @@ class Worker {
 
   const MaskedConvArgs& args_;
   const Plan& plan_;
-  std::vector<Unit> buffers_[3], summed_;
+  Buffer<Unit> buffers_[3], summed_;
   Convolver convolver_;
 };
 

@@ -39,7 +39,8 @@ class Block {
     first_ = first, rows_ = rows;
     surviving(0, inputs_);
     for (int64_t index = 0; index < args_.depth; ++index) {
-      compress(index);
+      dense_ = is_dense(index);
+      dense_ ? copy_inputs(index) : compress(index);
       surviving(index + 1, outputs_);
       for (int64_t column = 0; column < std::ssize(outputs_); column += kPanelWidth) {
         with_width<kPanel>(ceil_div(std::ssize(outputs_) - column, lanes),
@@ -88,6 +89,31 @@ class Block {
       }
     }
     return kept;
+  }
+
+  // Judged from a few rows. Either way of multiplying gives the same sums, to rounding.
+  bool is_dense(int64_t index) {
+    const int64_t rows = std::min<int64_t>(rows_, 4), count = std::ssize(inputs_);
+    int64_t zeros = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* values = input_row(index, row);
+      zeros += std::count(values, values + count, 0.0f);
+    }
+    return 3 * zeros < rows * count;
+  }
+
+  // Each slab then holds [rows, kPanelDepth] floats instead of entries.
+  float* dense_slab(int64_t s) const { return reinterpret_cast<float*>(&entries_[s * slab()]); }
+
+  void copy_inputs(int64_t index) {
+    const int64_t count = std::ssize(inputs_);
+    for (int64_t row = 0; row < rows_; ++row) {
+      const float* values = input_row(index, row);
+      for (int64_t s = 0; s * kPanelDepth < count; ++s) {
+        std::memcpy(dense_slab(s) + row * kPanelDepth, values + s * kPanelDepth,
+                    std::min(kPanelDepth, count - s * kPanelDepth) * sizeof(float));
+      }
+    }
   }
 
   // Lists each row's non-zero inputs, in one slab for each panel's depth.
@@ -156,7 +182,12 @@ class Block {
 
     const int64_t count = std::ssize(inputs_);
     for (int64_t s = 0; s * kPanelDepth < count; ++s) {
-      pack(layer, column, Width, s * kPanelDepth, std::min(kPanelDepth, count - s * kPanelDepth));
+      const int64_t depth = std::min(kPanelDepth, count - s * kPanelDepth);
+      pack(layer, column, Width, s * kPanelDepth, depth);
+      if (dense_) {
+        add_product<Width, kPanelDepth>(dense_slab(s), rows_, depth, panel_.get(), sums);
+        continue;
+      }
       const Entry<float>* entries = &entries_[s * slab()];
       const uint32_t* ends = &ends_[s * (capacity_ + 1)];
       const V* panel = panel_.get();
@@ -177,7 +208,11 @@ class Block {
     for (int64_t row = 0; row < rows_; ++row) {
       float* to = last ? args_.out + (point(row) * args_.samples + sample(row)) * layer.outputs
                        : &values_[row * stride_];
-      std::memcpy(to + column, sums + row * Width, used * sizeof(float));
+      if (used == Width * lanes) {  // A constant size is copied inline.
+        std::memcpy(to + column, sums + row * Width, Width * sizeof(V));
+      } else {
+        std::memcpy(to + column, sums + row * Width, used * sizeof(float));
+      }
     }
   }
 
@@ -186,6 +221,7 @@ class Block {
   const bool uniform_;  // whether all rows of a block have the same masks
   const int64_t stride_;
   int64_t first_ = 0, rows_ = 0;
+  bool dense_ = false;
   std::vector<int32_t> inputs_, outputs_;
   Buffer<float> values_;
   Buffer<int32_t> keep_;
@@ -199,6 +235,8 @@ class Block {
 
 void masked_linear(const MaskedLinearArgs& args, Context context) {
   if (args.points == 0) return;
+  const int64_t outputs = args.points * args.samples * args.layers[args.depth - 1].outputs;
+  prefer_huge_pages(args.out, outputs * sizeof(float));
   int64_t widest = 1;
   for (int64_t i = 0; i < args.depth; ++i) widest = std::max(widest, args.layers[i].inputs);
   const bool uniform = !args.positions && args.points >= kFewPoints;

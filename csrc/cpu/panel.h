@@ -1,8 +1,10 @@
-// A sparse row times a dense panel that stays in the first-level cache.
+// Rows times a dense panel that stays in the first-level cache.
 //
-// Posteriors are sparse, and so are activations after dropout and ReLU. With one load for each
-// multiply-add this runs close to a dense product's rate, so dense rows need no other kernel.
+// Posteriors are sparse, and so are activations after dropout and ReLU. They need one load for
+// each multiply-add; dense rows share their loads, and run about half as fast again.
 #pragma once
+
+#include <algorithm>
 
 #include "cpu/simd.h"
 
@@ -49,6 +51,33 @@ template <int Most, class Visit>
 FB_INLINE void with_width(int64_t width, Visit visit) {
   if (width >= Most) return visit.template operator()<Most>();
   if constexpr (Most > 1) with_width<Most - 1>(width, visit);
+}
+
+// sums[rows, Width] += values[rows, depth] times the panel; rows of values are `Stride` apart.
+template <int Width, int64_t Stride, class T>
+void add_product(const T* values, int64_t rows, int64_t depth, const Vec<T>* panel, Vec<T>* sums) {
+  constexpr int kRows = 6, kColumns = kVectorBytes == 64 ? 4 : 2;  // sums that fit the registers
+  for (int64_t row = 0; row < rows; row += kRows) {
+    for (int column = 0; column < Width; column += kColumns) {
+      with_width<kRows>(rows - row, [&]<int height>() {
+        with_width<std::min(Width, kColumns)>(Width - column, [&]<int width>() {
+          Vec<T>* to = sums + row * Width + column;
+          Vec<T> sum[height * width];
+#pragma GCC unroll 24
+          for (int i = 0; i < height * width; ++i) sum[i] = to[i / width * Width + i % width];
+          for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 24
+            for (int i = 0; i < height * width; ++i) {
+              sum[i] +=
+                  values[(row + i / width) * Stride + k] * panel[k * kPanel + column + i % width];
+            }
+          }
+#pragma GCC unroll 24
+          for (int i = 0; i < height * width; ++i) to[i / width * Width + i % width] = sum[i];
+        });
+      });
+    }
+  }
 }
 
 }  // namespace flashbald::FB_ISA

@@ -7,6 +7,9 @@
 #include <memory>
 #include <new>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 #ifdef __SSE__
 #include <xmmintrin.h>
 #endif
@@ -15,12 +18,24 @@
 
 namespace flashbald::FB_ISA {
 
+// For memory that is about to be filled: faulting it in page by page can take longer than filling.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  constexpr uintptr_t page = 2 << 20;
+  const uintptr_t begin = reinterpret_cast<uintptr_t>(data), first = round_up(begin, page);
+  if (bytes < 4 * page) return;
+  madvise(reinterpret_cast<void*>(first), (begin + bytes - first) / page * page, MADV_HUGEPAGE);
+#endif
+}
+
 // Uninitialised memory on a cache-line boundary.
 template <class T>
 class Buffer {
  public:
   explicit Buffer(int64_t count)
-      : data_(static_cast<T*>(::operator new(size_t(count) * sizeof(T), kAlignment))) {}
+      : data_(static_cast<T*>(::operator new(size_t(count) * sizeof(T), kAlignment))) {
+    prefer_huge_pages(get(), size_t(count) * sizeof(T));
+  }
   T* get() const { return data_.get(); }
   T& operator[](int64_t i) const { return get()[i]; }
 

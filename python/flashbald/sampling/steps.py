@@ -157,7 +157,7 @@ def _output_mask(later: list[Step]) -> int | None:
 
 
 def arrange(steps: list[Step]) -> list[Step]:
-    """Reorders steps, and tells each layer which masks let it skip inputs and outputs."""
+    """Reorders steps, and tells each one which masks let it skip inputs and outputs."""
     steps, i = list(steps), 0
     while i + 1 < len(steps):
         if (better := _rewrite(steps[i], steps[i + 1])) is None:
@@ -165,11 +165,12 @@ def arrange(steps: list[Step]) -> list[Step]:
         else:
             steps[i : i + 2], i = better, max(i - 1, 0)
     for i, step in enumerate(steps):
-        if step.kind == "convolve":
+        if step.kind != "mask":
             after = _output_mask(steps[i + 1 :])
+            masked = i and steps[i - 1].kind == "mask" and step.kind in ("convolve", *_POOLS)
             steps[i] = replace(
                 step,
-                input_mask=i - 1 if i and steps[i - 1].kind == "mask" else -1,
+                input_mask=i - 1 if masked else -1,
                 output_mask=-1 if after is None else i + 1 + after,
             )
     return steps
