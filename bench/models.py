@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from torch import nn
+from torch import Tensor, nn
 
 
 def _block(inputs: int, outputs: int, kernel: int, dropout: nn.Module) -> list[nn.Module]:
@@ -49,3 +49,44 @@ def mlp(widths: list[int], p: float, activation: type[nn.Module] = nn.ReLU) -> n
     for inputs, outputs in pairwise(widths[1:]):
         layers += [activation(), nn.Dropout(p), nn.Linear(inputs, outputs)]
     return nn.Sequential(*layers)
+
+
+def strided_cnn() -> nn.Module:
+    """For 3 x 30 x 30 images."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([3, 24, 40, 56]):
+        layers += [nn.Conv2d(inputs, outputs, 3, 2, 1), nn.Dropout2d(0.25), nn.SiLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(56, 10))
+
+
+class _Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + super().forward(x)).relu()
+
+
+def residual_cnn(width: int = 32) -> nn.Module:
+    def convolution(inputs: int = width) -> list[nn.Module]:
+        return [nn.Conv2d(inputs, width, 3, padding=1, bias=False), nn.BatchNorm2d(width)]
+
+    blocks = [_Residual(*convolution(), nn.ReLU(), nn.Dropout(0.1), *convolution()) for _ in "123"]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10)
+    return nn.Sequential(*convolution(3), *blocks, *head)
+
+
+class Encoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+        self.layers, self.head = nn.TransformerEncoder(layer, 2), nn.Linear(64, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(x).mean(1))
+
+
+class Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(32, 96, 2, batch_first=True, dropout=0.3), nn.Linear(96, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(x)[0][:, -1])
