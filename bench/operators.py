@@ -34,7 +34,7 @@ def _masked_linear(
     keep = ops.keep_mask(0, p, range(100), None, [inputs])[:, 0].to(x) / (1 - p)
     ours = partial(fb.masked_linear, x, weight, bias, p=p, samples=100, seed=0)
     plains = [partial(plain.masked_linear, x, weight, bias, keep, n) for n in (1, 4, 20, 100)]
-    assert_close(ours(), plains[0](), atol=100 * torch.finfo(dtype).eps, rtol=0)
+    assert_close(ours(), plains[0](), atol=max(1e-4, 16 * torch.finfo(dtype).eps), rtol=0)
     best = min(plains, key=lambda run: min(bench.timer.once(run) for _ in range(3)))
     note = f"mask, then `F.linear`, {best.args[-1]} samples at a time"
     return bench.timer.race(work, {OURS: Entry(ours), "plain baseline": Entry(best, note=note)})

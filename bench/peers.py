@@ -19,7 +19,7 @@ CONFIGURATIONS = 10_000
 def _quietly(run: Callable[[], list[int]]) -> list[int]:
     """Without progress bars, or the collections that can swamp batchbald_redux's time."""
     with (
-        mock.patch.object(gc, "collect", lambda *_: 0),
+        mock.patch.object(gc, "collect", return_value=0),
         contextlib.redirect_stderr(io.StringIO()),
         warnings.catch_warnings(action="ignore"),
     ):
