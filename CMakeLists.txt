@@ -44,4 +44,23 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(_C PRIVATE FB_X86_BUILDS)
 endif()
 
+# -DCMAKE_CUDA_COMPILER= with no value builds for the CPU alone.
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "Each gets machine code and PTX")
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)  # The module then imports without a driver.
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  add_library(cuda_kernels STATIC ${cuda_sources})
+  # With FLASHBALD_WERROR, a spill in any kernel fails the build.
+  target_compile_options(cuda_kernels PRIVATE --extended-lambda -lineinfo -Xptxas=--warn-on-spills
+                                              -Xcompiler=-Wall,-Wextra)
+  target_link_libraries(_C PRIVATE cuda_kernels)
+else()
+  target_sources(_C PRIVATE csrc/cuda/absent.cpp)
+endif()
+
 install(TARGETS _C LIBRARY DESTINATION flashbald)

@@ -1,5 +1,6 @@
 // The Python module. Tensors arrive as addresses, shapes and strides, so no libtorch is linked.
 // flashbald.ops validates every argument; nothing else may call this module.
+#include <pybind11/functional.h>
 #include <pybind11/native_enum.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -69,7 +70,9 @@ void bind_arguments(py::module_& m) {
       .value("mask", StepKind::mask)
       .finalize();
 
-  py::class_<Context>(m, "Context").def(py::init<int>());
+  py::class_<Context>(m, "Context")
+      .def(py::init<int>())
+      .def(py::init<int, int, uintptr_t, std::function<uintptr_t(size_t)>>());
   py::class_<Dropout>(m, "Dropout").def(py::init<uint64_t, uint32_t>());
   py::class_<Activation>(m, "Activation").def(py::init<Curve, float, float, float>());
   py::class_<Points>(m, "Points")
@@ -85,8 +88,8 @@ void bind_arguments(py::module_& m) {
       }));
   py::class_<Step>(m, "Step").def(
       py::init([](StepKind kind, Triple in, Triple out, Quad down, Quad across, Address weight,
-                  Address bias, Activation activation, Address keep, bool by_channel, float scale,
-                  int32_t input_mask, int32_t output_mask) {
+                  Address bias, Activation activation, Address keep, bool by_channel, float rate,
+                  float scale, int32_t input_mask, int32_t output_mask) {
         return Step{kind,
                     std::bit_cast<Shape>(in),
                     std::bit_cast<Shape>(out),
@@ -97,6 +100,7 @@ void bind_arguments(py::module_& m) {
                     activation,
                     keep,
                     by_channel,
+                    rate,
                     scale,
                     input_mask,
                     output_mask};
@@ -106,29 +110,31 @@ void bind_arguments(py::module_& m) {
 void bind_operators(py::module_& m) {
   py::class_<Backend> backend(m, "Backend");
   backend.def_readonly("name", &Backend::name);
+  // One from another library, such as the tests' build of the CUDA kernels for a CPU.
+  backend.def_static(
+      "at", [](Address address) -> const Backend* { return address; },
+      py::return_value_policy::reference);
   const auto def = [&](const char* name, auto function) {
     backend.def(name, function, py::call_guard<py::gil_scoped_release>());
   };
-  def("scores", [](const Backend& b, Context context, Points points, bool precise, Address out) {
-    b.scores({points, precise, out}, context);
-  });
-  def("posteriors", [](const Backend& b, Context context, Address picked, Triple shape,
+  def("scores", [](const Backend& b, const Context& context, Points points, bool precise,
+                   Address out) { b.scores({points, precise, out}, context); });
+  def("posteriors", [](const Backend& b, const Context& context, Address picked, Triple shape,
                        int64_t draws, uint64_t key, int64_t rows, Address joint, Address entropy) {
     return b.posteriors({picked, shape[0], shape[1], shape[2], draws, key, rows, joint, entropy},
                         context);
   });
-  def("groups", [](const Backend& b, Context context, Address joint, Pair shape, Address group,
-                   int64_t wanted, Address merged) {
+  def("groups", [](const Backend& b, const Context& context, Address joint, Pair shape,
+                   Address group, int64_t wanted, Address merged) {
     return b.groups({joint, shape[0], shape[1], group, wanted, merged}, context);
   });
-  def("gains", [](const Backend& b, Context context, Points points, Address joint, int64_t rows,
-                  double tolerance, bool precise, Address out) {
+  def("gains", [](const Backend& b, const Context& context, Points points, Address joint,
+                  int64_t rows, double tolerance, bool precise, Address out) {
     b.gains({points, joint, rows, tolerance, precise, out}, context);
   });
-  def("uniforms", [](const Backend& b, Context context, uint64_t key, int64_t count, Address out) {
-    b.uniforms({key, count, out}, context);
-  });
-  def("mask", [](const Backend& b, Context context, Dropout dropout, int64_t first_sample,
+  def("uniforms", [](const Backend& b, const Context& context, uint64_t key, int64_t count,
+                     Address out) { b.uniforms({key, count, out}, context); });
+  def("mask", [](const Backend& b, const Context& context, Dropout dropout, int64_t first_sample,
                  int64_t samples, Address positions, int64_t points, std::vector<int64_t> shape,
                  Address out) {
     if (shape.empty() || shape.size() > kMaxAxes) {
@@ -139,14 +145,14 @@ void bind_operators(py::module_& m) {
     b.mask(args, context);
   });
   def("masked_linear",
-      [](const Backend& b, Context context, Address x, Pair strides, Pair shape,
+      [](const Backend& b, const Context& context, Dtype dtype, Address x, Pair strides, Pair shape,
          int64_t first_sample, Address positions, std::vector<LinearLayer> layers, Address out) {
-        b.masked_linear({x, strides[0], strides[1], shape[0], first_sample, shape[1], positions,
-                         layers.data(), std::ssize(layers), out},
+        b.masked_linear({dtype, x, strides[0], strides[1], shape[0], first_sample, shape[1],
+                         positions, layers.data(), std::ssize(layers), out},
                         context);
       });
-  def("masked_conv", [](const Backend& b, Context context, Address x, Pair strides, Pair shape,
-                        std::vector<Step> steps, Address out) {
+  def("masked_conv", [](const Backend& b, const Context& context, Address x, Pair strides,
+                        Pair shape, std::vector<Step> steps, Address out) {
     b.masked_conv(
         {x, strides[0], strides[1], shape[0], shape[1], steps.data(), std::ssize(steps), out},
         context);
@@ -158,5 +164,7 @@ void bind_operators(py::module_& m) {
 PYBIND11_MODULE(_C, m) {
   bind_arguments(m);
   bind_operators(m);
+  m.attr("built_with_cuda") = kBuiltWithCuda;
+  m.def("cuda_backend", &cuda_backend, py::return_value_policy::reference);
   m.def("cpu_backends", &cpu_backends, py::return_value_policy::reference);
 }

@@ -2,8 +2,10 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import standin
 from flashbald import ops
-from flashbald.sampling import sampler
+from flashbald.sampling import fuse, sampler
+from standin.tensors import simulated
 
 settings.register_profile(
     "seeded",
@@ -28,6 +30,16 @@ def backend(request):
         yield request.param
 
 
+@pytest.fixture(params=["gpu"] if torch.cuda.is_available() else ["forwards", "backwards"])
+def cuda(request):
+    """A GPU, or else the stand-in for one, with its threads in each order."""
+    if request.param == "gpu":
+        yield torch.device("cuda", 0)
+        return
+    with simulated(standin.backend(request.param == "backwards")) as device:
+        yield device
+
+
 @pytest.fixture(autouse=True)
 def _replays_are_faithful(monkeypatch):
     """A replay that differs from a real pass falls back to the loop, which would hide its fault."""
@@ -38,3 +50,9 @@ def _replays_are_faithful(monkeypatch):
         return True
 
     monkeypatch.setattr(sampler, "close", insist)
+
+
+@pytest.fixture
+def always_fuse(monkeypatch):
+    """Small layers would be left to torch."""
+    monkeypatch.setattr(fuse, "torch_cost", lambda steps, *_: 1e9 * len(steps))

@@ -2,6 +2,9 @@
 // Symbols: N points, T samples, C classes, M label configurations.
 #pragma once
 
+#include <functional>
+#include <numeric>
+
 #include "common/activation.h"
 #include "common/dtype.h"
 #include "common/philox.h"
@@ -51,13 +54,13 @@ struct PosteriorsArgs {
   double* entropy;         // [configurations]: weight times the entropy of the posterior
 };
 
-// Refines a partition of a joint's rows, and sums the rows of each part.
+// Partitions a joint's rows, starting from an earlier partition, and sums the rows of each part.
 struct GroupsArgs {
   const double* joint;
   int64_t configurations, samples;
   int32_t* group;  // [M], updated; all -1 to start a partition
   int64_t wanted;
-  double* merged;  // [max(wanted, T), T]
+  double* merged;  // [M, T], of which one row is written for each part
 };
 
 // out lies between the gain and the gain plus `tolerance`, rounding aside.
@@ -78,6 +81,11 @@ struct UniformsArgs {
 
 inline constexpr int kMaxAxes = 8;
 
+// The counter words that a run of units along the last axis shares.
+struct Line {
+  uint32_t name, sample, position;
+};
+
 struct MaskArgs {
   Dropout dropout;
   int64_t first_sample, samples;
@@ -86,26 +94,44 @@ struct MaskArgs {
   int axes;
   int64_t shape[kMaxAxes];
   uint8_t* out;  // [samples, points, *shape]
+
+  int64_t lines() const {
+    return std::accumulate(shape, shape + axes - 1, int64_t(1), std::multiplies{});
+  }
+
+  // A line of `out` is named by its coordinates, so padding an axis renames nothing.
+  FB_INLINE Line line(int64_t row, int64_t lines) const {
+    uint32_t name = 0, place = 1;
+    int64_t index = row % lines;
+    for (int axis = axes - 2; axis >= 0; --axis) {
+      name += uint32_t(index % shape[axis]) * place;
+      index /= shape[axis];
+      place *= 0x9E3779B1u;
+    }
+    const int64_t point = row / lines % points, sample = row / lines / points;
+    return {name, uint32_t(first_sample + sample), positions ? uint32_t(positions[point]) : 0};
+  }
 };
 
 // activation((x * mask * scale) @ weight.T + bias)
 struct LinearLayer {
   Dropout dropout;
   float scale;
-  const float* weight;  // [outputs, inputs]
-  const float* bias;    // [outputs]
+  const void* weight;  // [outputs, inputs]
+  const float* bias;   // [outputs]
   int64_t inputs, outputs;
   Activation activation;
 };
 
 struct MaskedLinearArgs {
-  const float* x;  // [N, T, inputs]; a sample stride of 0 shares it between samples
+  Dtype dtype;    // of x, the weights and out; on a CPU, float32
+  const void* x;  // [N, T, inputs]; a sample stride of 0 shares it between samples
   int64_t x_point_stride, x_sample_stride;
   int64_t points, first_sample, samples;
   const int64_t* positions;  // as in MaskArgs
   const LinearLayer* layers;
   int64_t depth;
-  float* out;  // [N, T, outputs]
+  void* out;  // [N, T, outputs]
 };
 
 struct Shape {
@@ -136,7 +162,7 @@ struct Step {
   Activation activation;
   const uint8_t* keep;  // mask: [T, channels] or [T, channels, height, width]
   bool by_channel;
-  float scale;
+  float rate, scale;  // the chance of dropping, and the factor on what is kept
   // The mask step just before, if this step applies it itself, and a later one that discards some
   // of its outputs; or -1.
   int32_t input_mask, output_mask;

@@ -1,6 +1,7 @@
 // A back end is one implementation of every operator.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "common/args.h"
@@ -8,22 +9,29 @@
 namespace flashbald {
 
 struct Context {
-  int threads;
+  int threads;  // on a CPU; the rest is for CUDA
+  int device;
+  uintptr_t stream;
+  std::function<uintptr_t(size_t bytes)> allocate;
 };
 
 struct Backend {
   const char* name;
-  void (*scores)(const ScoresArgs&, Context);
-  int64_t (*posteriors)(const PosteriorsArgs&, Context);  // returns the rows written
-  int64_t (*groups)(const GroupsArgs&, Context);          // returns the number of groups
-  void (*gains)(const GainsArgs&, Context);
-  void (*uniforms)(const UniformsArgs&, Context);
-  void (*mask)(const MaskArgs&, Context);
-  void (*masked_linear)(const MaskedLinearArgs&, Context);
-  void (*masked_conv)(const MaskedConvArgs&, Context);
+  void (*scores)(const ScoresArgs&, const Context&);
+  int64_t (*posteriors)(const PosteriorsArgs&, const Context&);  // returns the rows written
+  int64_t (*groups)(const GroupsArgs&, const Context&);          // returns the number of groups
+  void (*gains)(const GainsArgs&, const Context&);
+  void (*uniforms)(const UniformsArgs&, const Context&);
+  void (*mask)(const MaskArgs&, const Context&);
+  void (*masked_linear)(const MaskedLinearArgs&, const Context&);
+  void (*masked_conv)(const MaskedConvArgs&, const Context&);
 };
 
 // The CPU builds that this processor can run, fastest first.
 std::vector<const Backend*> cpu_backends();
+
+extern const bool kBuiltWithCuda;
+// Null without a CUDA build or a driver that can run it. The first call starts the driver.
+const Backend* cuda_backend();
 
 }  // namespace flashbald

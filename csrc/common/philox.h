@@ -7,6 +7,11 @@ namespace flashbald {
 
 struct Words {
   uint32_t at[4];
+
+  // On a GPU, indexing by a variable would move the words from registers to memory.
+  FB_INLINE uint32_t pick(int64_t i) const {
+    return i & 2 ? (i & 1 ? at[3] : at[2]) : i & 1 ? at[1] : at[0];
+  }
 };
 
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
@@ -27,6 +32,10 @@ FB_INLINE Words philox(uint64_t key, uint32_t a, uint32_t b, uint32_t c, uint32_
 // Strictly inside (0, 1), so its logarithm is finite.
 FB_INLINE double to_uniform(uint32_t word) { return (double(word) + 0.5) * 0x1p-32; }
 
+FB_INLINE double uniform(uint64_t key, int64_t index) {
+  return to_uniform(philox(key, uint32_t(index), 0, 0, 0).at[0]);
+}
+
 // One dropout site. Thresholds have 31 bits so that rates of exactly 0 and 1 both fit.
 struct Dropout {
   uint64_t key;
@@ -37,30 +46,10 @@ struct Dropout {
     return philox(key, quad, line, sample, position);
   }
   FB_INLINE bool keeps(uint32_t word) const { return (word >> 1) >= threshold; }
+  // One unit of a vector, under masks that all points share.
+  FB_INLINE bool keeps_shared(int32_t unit, int64_t sample) const {
+    return keeps(draw(uint32_t(unit / 4), 0, uint32_t(sample), 0).pick(unit % 4));
+  }
 };
-
-// Names the index-th line of an array by its coordinates, so padding an axis renames nothing.
-FB_INLINE uint32_t line_name(int64_t index, const int64_t* shape, int axes) {
-  uint32_t name = 0, place = 1;
-  for (int axis = axes - 1; axis >= 0; --axis) {
-    name += uint32_t(index % shape[axis]) * place;
-    index /= shape[axis];
-    place *= 0x9E3779B1u;
-  }
-  return name;
-}
-
-// The class that a word selects from cumulative probabilities; never one of probability zero.
-FB_INLINE int32_t draw_label(uint32_t word, const double* cumulative, int64_t classes) {
-  const double target = to_uniform(word) * cumulative[classes - 1];
-  int64_t low = 0, high = classes - 1;
-  while (low < high) {
-    const int64_t middle = (low + high) / 2;
-    const bool beyond = cumulative[middle] <= target;
-    low = beyond ? middle + 1 : low;
-    high = beyond ? high : middle;
-  }
-  return int32_t(low);
-}
 
 }  // namespace flashbald

@@ -92,7 +92,7 @@ class Evaluator {
 };
 
 template <class Real>
-void run(const GainsArgs& args, Context context) {
+void run(const GainsArgs& args, const Context& context) {
   const Points& points = args.points;
   const SparseJoint<Real> joint(args, context);
   const int64_t fill = kPanel / std::gcd<int64_t>(points.classes, kPanel);
@@ -114,7 +114,7 @@ void run(const GainsArgs& args, Context context) {
 
 }  // namespace
 
-void gains(const GainsArgs& args, Context context) {
+void gains(const GainsArgs& args, const Context& context) {
   if (args.points.count == 0) return;
   args.precise ? run<double>(args, context) : run<float>(args, context);
 }

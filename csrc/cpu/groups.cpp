@@ -23,7 +23,7 @@ struct Group {
 // The square roots of the posteriors, which are unit vectors, and their weights.
 class Roots {
  public:
-  Roots(const GroupsArgs& args, Context context)
+  Roots(const GroupsArgs& args, const Context& context)
       : vectors_(ceil_div(args.samples, kLanes<float>)),
         roots_(args.configurations * vectors_),
         weights_(args.configurations) {
@@ -129,7 +129,7 @@ std::vector<Group> collect(const GroupsArgs& args, std::vector<int32_t>& order) 
 
 }  // namespace
 
-int64_t groups(const GroupsArgs& args, Context context) {
+int64_t groups(const GroupsArgs& args, const Context& context) {
   const Roots roots(args, context);
   if (args.group[0] < 0) {
     parallel_for(context, args.configurations, 1024, [&](int64_t begin, int64_t end) {

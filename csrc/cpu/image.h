@@ -4,6 +4,7 @@
 // skipped, and pooling, strides and padding need no shuffles.
 #pragma once
 
+#include "common/chain.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -23,17 +24,6 @@ inline Vec<float>* vectors(Unit* units) { return reinterpret_cast<Vec<float>*>(u
 inline const Vec<float>* vectors(const Unit* units) {
   return reinterpret_cast<const Vec<float>*>(units);
 }
-
-// The taps [begin, end) that land inside an axis of `length`, for one output position.
-struct Taps {
-  int64_t begin, end;
-
-  Taps(const Slide& slide, int64_t output, int64_t length) : begin(0), end(slide.size) {
-    while (begin < end && slide.source(output, begin) < 0) ++begin;
-    while (end > begin && slide.source(output, end - 1) >= length) --end;
-  }
-  bool operator==(const Taps&) const = default;
-};
 
 // One sample's view of a mask step; without a step it keeps everything.
 class Kept {

@@ -10,50 +10,26 @@ namespace {
 using V = Vec<float>;
 constexpr int lanes = kLanes<float>;
 
-// Where the work that all samples share ends.
-struct Plan {
-  int64_t shared = 0;   // steps before this run once
-  bool summed = false;  // the mask there and the convolution after it run as contributions
-  bool pooled = false;  // and so does the pool after that
+struct Plan : ChainPlan {
   int64_t samples = 0;  // in one task
   int64_t largest = 0;  // extent of any step's input or output
 
-  int64_t per_sample() const { return shared + (summed ? 2 + pooled : 0); }
-
-  Plan(const MaskedConvArgs& args, Context context) {
+  Plan(const MaskedConvArgs& args, const Context& context) : ChainPlan(args) {
     const Step* steps = args.steps;
     for (int64_t i = 0; i < args.depth; ++i) {
       largest = std::max({largest, extent(steps[i].in), extent(steps[i].out)});
     }
     const int64_t blocks = ceil_div(args.points, kBlockPoints);
     samples = ceil_div(args.samples, blocks >= 4 * context.threads ? 1 : context.threads);
-    if (args.x_sample_stride != 0) return;
-    while (shared < args.depth && steps[shared].kind != StepKind::mask) ++shared;
-    if (shared + 1 >= args.depth || !steps[shared].by_channel) return;
-    const Step& conv = steps[shared + 1];
-    if (conv.kind != StepKind::convolve) return;
-
-    const auto halves = [](Slide s) {
-      return s.size == 2 && s.stride == 2 && s.padding == 0 && s.dilation == 1;
-    };
-    const Step* pool = shared + 2 < args.depth ? &steps[shared + 2] : nullptr;
-    pooled = pool && pool->kind == StepKind::max_pool && halves(pool->down) && halves(pool->across);
+    if (!summed) return;
     // All of a task's samples are held at once.
-    const int64_t fit = (int64_t(16) << 20) / (extent((pooled ? *pool : conv).out) * sizeof(Unit));
+    const int64_t fit = (int64_t(16) << 20) / (extent(steps[per_sample() - 1].out) * sizeof(Unit));
     const int64_t together = ceil_div(samples, ceil_div(samples, std::max<int64_t>(fit, 1)));
     // Costs for each pair of channels and position, over a task.
-    const double taps = double(conv.down.size * conv.across.size);
-    const double pairs =
-        double(together) * kept_share(args, int32_t(shared)) * kept_share(args, conv.output_mask);
-    summed = conv.out.area() >= 4 && 1.2 * taps + 1.5 * pairs < taps * pairs;
+    const double taps = double(steps[shared + 1].down.size * steps[shared + 1].across.size);
+    const double pairs = double(together) * kept_pairs;
+    summed = 1.2 * taps + 1.5 * pairs < taps * pairs;
     if (summed) samples = together;
-  }
-
-  static double kept_share(const MaskedConvArgs& args, int32_t index) {
-    if (index < 0 || !args.steps[index].by_channel) return 1;
-    const Step& mask = args.steps[index];
-    const int64_t size = args.samples * mask.in.channels;
-    return double(std::count(mask.keep, mask.keep + size, 1)) / double(size);
   }
 };
 
@@ -170,7 +146,7 @@ class Worker {
 
 }  // namespace
 
-void masked_conv(const MaskedConvArgs& args, Context context) {
+void masked_conv(const MaskedConvArgs& args, const Context& context) {
   const Plan plan(args, context);
   const int64_t ranges = ceil_div(args.samples, plan.samples);
   run_workers(context, ceil_div(args.points, kBlockPoints) * ranges, [&] {

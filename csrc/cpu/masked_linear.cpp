@@ -75,7 +75,8 @@ class Block {
   const float* input_row(int64_t index, int64_t row) {
     const LinearLayer& layer = args_.layers[index];
     const float* from = index > 0 ? &values_[row * stride_]
-                                  : args_.x + point(row) * args_.x_point_stride +
+                                  : static_cast<const float*>(args_.x) +
+                                        point(row) * args_.x_point_stride +
                                         sample(row) * args_.x_sample_stride;
     float* __restrict kept = kept_.get();
     if (uniform_) {
@@ -152,7 +153,8 @@ class Block {
     for (int v = 0; v < width; ++v) {
       const float* rows[lanes];
       for (int lane = 0; lane < lanes; ++lane) {
-        rows[lane] = layer.weight + output_at(column + v * lanes + lane) * layer.inputs;
+        rows[lane] = static_cast<const float*>(layer.weight) +
+                     output_at(column + v * lanes + lane) * layer.inputs;
       }
       // Transposing a whole span and picking from it beats gathering weight by weight.
       V span[kPanelDepth];
@@ -206,7 +208,8 @@ class Block {
     const int64_t used =
         last ? std::min<int64_t>(Width * lanes, layer.outputs - column) : Width * lanes;
     for (int64_t row = 0; row < rows_; ++row) {
-      float* to = last ? args_.out + (point(row) * args_.samples + sample(row)) * layer.outputs
+      float* to = last ? static_cast<float*>(args_.out) +
+                             (point(row) * args_.samples + sample(row)) * layer.outputs
                        : &values_[row * stride_];
       if (used == Width * lanes) {  // A constant size is copied inline.
         std::memcpy(to + column, sums + row * Width, Width * sizeof(V));
@@ -233,7 +236,7 @@ class Block {
 
 }  // namespace
 
-void masked_linear(const MaskedLinearArgs& args, Context context) {
+void masked_linear(const MaskedLinearArgs& args, const Context& context) {
   if (args.points == 0) return;
   const int64_t outputs = args.points * args.samples * args.layers[args.depth - 1].outputs;
   prefer_huge_pages(args.out, outputs * sizeof(float));

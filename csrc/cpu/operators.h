@@ -5,14 +5,14 @@
 
 namespace flashbald::FB_ISA {
 
-void scores(const ScoresArgs&, Context);
-int64_t posteriors(const PosteriorsArgs&, Context);
-int64_t groups(const GroupsArgs&, Context);
-void gains(const GainsArgs&, Context);
-void uniforms(const UniformsArgs&, Context);
-void mask(const MaskArgs&, Context);
-void masked_linear(const MaskedLinearArgs&, Context);
-void masked_conv(const MaskedConvArgs&, Context);
+void scores(const ScoresArgs&, const Context&);
+int64_t posteriors(const PosteriorsArgs&, const Context&);
+int64_t groups(const GroupsArgs&, const Context&);
+void gains(const GainsArgs&, const Context&);
+void uniforms(const UniformsArgs&, const Context&);
+void mask(const MaskArgs&, const Context&);
+void masked_linear(const MaskedLinearArgs&, const Context&);
+void masked_conv(const MaskedConvArgs&, const Context&);
 
 // Whether each of `count` units on one line is kept. Writes up to three entries past `count`.
 void draw_line(Dropout, uint32_t line, uint32_t sample, uint32_t position, int64_t count,

@@ -61,7 +61,7 @@ class FlushDenormals {
 
 // Each thread calls make_worker() once, then its worker with one task number after another.
 template <class MakeWorker>
-void run_workers(Context context, int64_t tasks, MakeWorker make_worker) {
+void run_workers(const Context& context, int64_t tasks, MakeWorker make_worker) {
   if (tasks <= 0) return;
   std::atomic<int64_t> next = 0;
   std::exception_ptr failure;
@@ -82,7 +82,7 @@ void run_workers(Context context, int64_t tasks, MakeWorker make_worker) {
 
 // Calls body(begin, end) over [0, count) in pieces of `grain`.
 template <class Body>
-void parallel_for(Context context, int64_t count, int64_t grain, Body body) {
+void parallel_for(const Context& context, int64_t count, int64_t grain, Body body) {
   run_workers(context, ceil_div(count, grain), [&] {
     return [&](int64_t task) { body(task * grain, std::min(count, (task + 1) * grain)); };
   });

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/labels.h"
 #include "cpu/operators.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -24,19 +25,8 @@ class Labeller {
   }
 
   void operator()(int64_t m, std::vector<int32_t>& labels) const {
-    if (args_.draws == 0) {
-      for (int64_t j = args_.picks - 1; j >= 0; --j, m /= args_.classes) {
-        labels[j] = int32_t(m % args_.classes);
-      }
-      return;
-    }
-    const int64_t sample = m / args_.draws;
-    Words words{};
-    for (int64_t j = 0; j < args_.picks; ++j) {
-      if (j % 4 == 0) words = philox(args_.key, uint32_t(j / 4), uint32_t(m), 0, 0);
-      const double* cumulative = &cumulative_[(j * args_.samples + sample) * args_.classes];
-      labels[j] = draw_label(words.at[j % 4], cumulative, args_.classes);
-    }
+    spell_labels(args_, cumulative_.data(), m,
+                 [&](int64_t j, int32_t label) { labels[j] = label; });
   }
 
  private:
@@ -51,7 +41,7 @@ struct Distinct {
 
 // Confident picks draw the same labels again and again; each distinct draw gets one row.
 std::vector<Distinct> distinct_configurations(const PosteriorsArgs& args, const Labeller& spell,
-                                              Context context) {
+                                              const Context& context) {
   std::vector<Distinct> all(args.configurations);
   for (int64_t m = 0; m < args.configurations; ++m) all[m] = {0, m, 1};
   if (args.draws == 0) return all;
@@ -85,7 +75,7 @@ std::vector<Distinct> distinct_configurations(const PosteriorsArgs& args, const 
 }
 
 // [picks, C, vectors] log-likelihoods; the lanes past the last sample are impossible.
-Buffer<V> log_likelihoods(const PosteriorsArgs& args, int64_t vectors, Context context) {
+Buffer<V> log_likelihoods(const PosteriorsArgs& args, int64_t vectors, const Context& context) {
   Buffer<V> table(args.picks * args.classes * vectors);
   parallel_for(context, args.picks * args.classes, 256, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
@@ -105,7 +95,7 @@ Buffer<V> log_likelihoods(const PosteriorsArgs& args, int64_t vectors, Context c
 
 }  // namespace
 
-int64_t posteriors(const PosteriorsArgs& args, Context context) {
+int64_t posteriors(const PosteriorsArgs& args, const Context& context) {
   const int64_t vectors = ceil_div(args.samples, lanes);
   const Buffer<V> table = log_likelihoods(args, vectors, context);
   const Labeller spell(args);

@@ -13,28 +13,25 @@ void draw_line(Dropout dropout, uint32_t line, uint32_t sample, uint32_t positio
   }
 }
 
-void mask(const MaskArgs& args, Context context) {
+void mask(const MaskArgs& args, const Context& context) {
   const int64_t width = args.shape[args.axes - 1];
-  int64_t lines = 1;
-  for (int axis = 0; axis + 1 < args.axes; ++axis) lines *= args.shape[axis];
+  const int64_t lines = args.lines();
   if (width == 0) return;
   const int64_t total = args.samples * args.points * lines;
   parallel_for(context, total, ceil_div(16384, width), [&](int64_t begin, int64_t end) {
     const Buffer<int32_t> keep(width + 3);
     for (int64_t i = begin; i < end; ++i) {
-      const int64_t point = i / lines % args.points, sample = i / lines / args.points;
-      draw_line(args.dropout, line_name(i % lines, args.shape, args.axes - 1),
-                uint32_t(args.first_sample + sample),
-                args.positions ? uint32_t(args.positions[point]) : 0, width, keep.get());
+      const Line line = args.line(i, lines);
+      draw_line(args.dropout, line.name, line.sample, line.position, width, keep.get());
       std::copy_n(keep.get(), width, args.out + i * width);
     }
   });
 }
 
-void uniforms(const UniformsArgs& args, Context context) {
+void uniforms(const UniformsArgs& args, const Context& context) {
   parallel_for(context, args.count, 16384, [args](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      args.out[i] = to_uniform(philox(args.key, uint32_t(i), 0, 0, 0).at[0]);
+      args.out[i] = uniform(args.key, i);
     }
   });
 }

@@ -1,6 +1,7 @@
 // Every per-point score, in one pass over the predictions.
 #include <cmath>
 
+#include "common/scores.h"
 #include "cpu/bundle.h"
 #include "cpu/operators.h"
 
@@ -54,15 +55,10 @@ class Scorer {
       second = max(second, min(top, mean));
       top = max(top, mean);
     }
-    const V expected = max(V{}, first_entropy + entropy_sum * share);
 
     V result[kScoreCount];
-    result[kBald] = spread == V{} ? V{} : max(V{}, entropy - expected);
-    result[kEntropy] = max(V{}, entropy);
-    result[kExpectedEntropy] = expected;
-    result[kVariationRatio] = max(V{}, Real(1) - top);
-    result[kMeanStd] = spread / Real(classes);
-    result[kMargin] = max(V{}, Real(1) - (top - second));
+    finish_scores(result, entropy, first_entropy + entropy_sum * share, spread, top, second,
+                  Real(classes));
     result[kLowest] = reader_.lowest;
     result[kHighest] = reader_.highest;
     result[kDrift] = reader_.drift;
@@ -80,7 +76,7 @@ class Scorer {
 };
 
 template <class Real>
-void run(const ScoresArgs& args, Context context) {
+void run(const ScoresArgs& args, const Context& context) {
   const Points& points = args.points;
   const int64_t grain = kLanes<Real> * ceil_div(16384, points.samples * points.classes);
   run_workers(context, ceil_div(points.count, grain), [&] {
@@ -93,7 +89,7 @@ void run(const ScoresArgs& args, Context context) {
 
 }  // namespace
 
-void scores(const ScoresArgs& args, Context context) {
+void scores(const ScoresArgs& args, const Context& context) {
   args.precise ? run<double>(args, context) : run<float>(args, context);
 }
 

@@ -53,11 +53,6 @@ FB_INLINE V min(V a, V b) {
   return a < b ? a : b;
 }
 
-template <class V>
-FB_INLINE V max_or_nan(V a, V b) {
-  return a != a ? a : max(a, b);
-}
-
 // Cuts a and b into blocks of `Block` lanes and interleaves their even, or odd, blocks.
 template <int Block, bool Odd, class V>
 FB_INLINE V interleave(V a, V b) {

@@ -32,7 +32,7 @@ struct SparseJoint {
   std::vector<double> marginal;  // [T]: the sum of the rows that were kept
   double slack = 0;
 
-  SparseJoint(const GainsArgs& args, Context context)
+  SparseJoint(const GainsArgs& args, const Context& context)
       : blocks(ceil_div(args.configurations, kBlockRows)), marginal(args.points.samples) {
     run_workers(context, std::ssize(blocks), [&] {
       return [&, scratch = Buffer<Entry<Real>>(kBlockRows * args.points.samples + 1)](int64_t b) {

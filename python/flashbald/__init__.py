@@ -18,6 +18,8 @@ from flashbald.selection.scores import (
 )
 from flashbald.selection.select import select
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Batch",
     "BatchBALD",

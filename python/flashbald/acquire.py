@@ -38,6 +38,6 @@ def acquire(
     check_kind(kind)
     work = job(model, checks.count("samples", samples, least=2), "shared", seed, options)
     plan = Configurations.checked(configurations, work.samples, work.seed)
-    outputs, positions, _ = work.run(work.pool(pool, exclude, batch_size), progress, classify=True)
-    predictions = Predictions(outputs, kind, positions=positions)
+    sampled = work.run(work.pool(pool, exclude, batch_size), progress, classify=True)
+    predictions = Predictions(sampled.outputs, kind, None, sampled.positions, sampled.device)
     return choose(predictions, batch_size, method, plan, work.seed, progress)

@@ -7,6 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
+from flashbald import devices
+from flashbald.cli.check import check
 from flashbald.cli.files import load
 from flashbald.selection.methods import METHOD_NAMES, SCORE_NAMES, BatchBALD, Method, Power
 from flashbald.selection.predictions import KINDS
@@ -33,6 +37,7 @@ def _select(arguments: argparse.Namespace) -> int:
         seed=arguments.seed,
         exclude=arguments.exclude,
         kind=arguments.kind,
+        device=arguments.device,
         progress=True,
     )
     if arguments.json:
@@ -51,6 +56,10 @@ def _score(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _check(arguments: argparse.Namespace) -> int:
+    return 0 if check(arguments.device) else 1
+
+
 def _indices(text: str) -> list[int]:
     try:
         return [int(index) for index in text.replace(",", " ").split()]
@@ -58,6 +67,13 @@ def _indices(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(
             f"expected indices such as 3,17,40, not {text!r}"
         ) from None
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return devices.resolve(name)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise argparse.ArgumentTypeError(str(error).splitlines()[0]) from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -79,12 +95,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-greedy", type=int, metavar="K", help="most picks to rank before sampling the rest")
     add("--exponent", type=float, help="the power of BALD that --method power samples by")
     add("--exclude", type=_indices, metavar="I,J,...", help="indices that must not be picked")
+    add("--device", type=_device, help="such as cuda; default: cpu")
     add("--seed", type=int, help="default: a fresh one")
     add("--json", action="store_true", help="print all of the batch's fields")
 
     command = commands.add_parser("score", parents=[source], help="print each point's score")
     command.set_defaults(run=_score)
     command.add_argument("--method", choices=SCORE_NAMES, default="bald", help="default: bald")
+
+    command = commands.add_parser("check", help="compare the kernels with the reference")
+    command.set_defaults(run=_check)
+    command.add_argument("--device", type=_device, help="default: every one that is present")
     return parser
 
 

@@ -1,4 +1,7 @@
-"""Stacks of layers with dropout, each run as one kernel. All tensors are float32."""
+"""Stacks of layers with dropout, each run as one operator.
+
+Tensors are float32, but on a GPU one linear layer may have half-precision inputs and weights.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 
 from flashbald import _C
-from flashbald.ops.backends import address, call
+from flashbald.ops.kernels import address, call
+from flashbald.ops.points import DTYPES
 from flashbald.ops.random import native_dropout
 
 
@@ -59,15 +63,18 @@ class Step:
     activation: Activation = Activation()  # noqa: RUF009
     keep: torch.Tensor | None = None
     by_channel: bool = False
+    rate: float = 0.0
     scale: float = 1.0
     input_mask: int = -1
     output_mask: int = -1
 
-    def native(self) -> Any:
+    def native(self, device: torch.device) -> Any:
+        weight, bias, keep = (address(x, device) for x in (self.weight, self.bias, self.keep))
         return _C.Step(
             *(_C.StepKind[self.kind], self.before, self.after, *self.slides),
-            *(address(self.weight), address(self.bias), self.activation.native()),
-            *(address(self.keep), self.by_channel, self.scale, self.input_mask, self.output_mask),
+            *(weight, bias, self.activation.native()),
+            *(keep, self.by_channel, self.rate, self.scale),
+            *(self.input_mask, self.output_mask),
         )
 
 
@@ -83,15 +90,21 @@ def linear_stack(
 ) -> torch.Tensor:
     """[N, T or 1, inputs] to [N, T, outputs]. Without `positions`, points share their masks."""
     x, strides = _rows(x)
-    positions = None if positions is None else positions.contiguous()
+    positions = None if positions is None else positions.to(x.device).contiguous()
     out = x.new_empty(len(x), len(samples), len(layers[-1].weight))
     native = [
         _C.LinearLayer(
-            native_dropout(key, p), scale, address(weight), address(bias), weight.shape, f.native()
+            native_dropout(key, p),
+            scale,
+            address(weight, x.device),
+            address(bias, x.device),
+            weight.shape,
+            f.native(),
         )
         for key, p, scale, weight, bias, f in layers
     ]
-    call("masked_linear", x, strides, out.shape[:2], samples.start, positions, native, out)
+    given = DTYPES[x.dtype], x, strides, out.shape[:2], samples.start, positions, native
+    call("masked_linear", x.device, *given, out)
     return out
 
 
@@ -99,5 +112,13 @@ def conv_stack(x: torch.Tensor, steps: Sequence[Step], samples: int) -> torch.Te
     """[N, T or 1, ...] to [N, T, *steps[-1].after], with masks that all points share."""
     x, strides = _rows(x)
     out = x.new_empty(len(x), samples, *steps[-1].after)
-    call("masked_conv", x, strides, out.shape[:2], [step.native() for step in steps], out)
+    call(
+        "masked_conv",
+        x.device,
+        x,
+        strides,
+        out.shape[:2],
+        [step.native(x.device) for step in steps],
+        out,
+    )
     return out

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from flashbald import checks, seeds
+from flashbald.ops.kernels import has_kernels
 from flashbald.ops.layers import Linear, linear_stack
+from flashbald.ops.points import DTYPES
 from flashbald.ops.random import keep_mask, keep_scale
 
 Tensor = torch.Tensor
@@ -49,28 +51,31 @@ def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, samples: int)
         raise TypeError(f"x, weight and bias need one floating type and one device, not {found}")
 
 
-def _positions(points: int, shared: bool) -> Tensor | None:
-    return None if shared else torch.arange(points, device="cpu")
+def _positions(points: int, shared: bool, device: torch.device) -> Tensor | None:
+    return None if shared else torch.arange(points, device=device)
 
 
 def _by_sample(x: Tensor) -> Tensor:
     return x if x.ndim == 3 else x[:, None]
 
 
-def _keep(key: Tensor, p: float, points: int, samples: int, width: int, shared: bool) -> Tensor:
-    keep = keep_mask(int(key), p, range(samples), _positions(points, shared), [width])
+def _keep(key: Tensor, p: float, shape: list[int], shared: bool, device: torch.device) -> Tensor:
+    points, samples, width = shape
+    positions = _positions(points, shared, device)
+    keep = keep_mask(int(key), p, range(samples), positions, [width], device)
     return keep.transpose(0, 1).contiguous()
 
 
 def _keep_fake(
-    key: Tensor, p: float, points: int, samples: int, width: int, shared: bool
+    key: Tensor, p: float, shape: list[int], shared: bool, device: torch.device
 ) -> Tensor:
-    return key.new_empty(1 if shared else points, samples, width, dtype=torch.bool)
+    return key.new_empty(1 if shared else shape[0], *shape[1:], dtype=torch.bool, device=device)
 
 
 def _multiplier(x: Tensor, key: Tensor, p: float, samples: int, shared: bool) -> Tensor:
-    keep: Tensor = torch.ops.flashbald.keep(key, p, x.shape[0], samples, x.shape[-1], shared)
-    return keep.to(x) * keep_scale(p)
+    shape = x.shape[0], samples, x.shape[-1]
+    keep: Tensor = torch.ops.flashbald.keep(key, p, shape, shared, x.device)
+    return keep.to(x.dtype) * keep_scale(p)
 
 
 def _forward(
@@ -83,12 +88,14 @@ def _forward(
     shared: bool,
 ) -> Tensor:
     check_operands(x, weight, bias, samples)
-    if not x.is_cpu or x.dtype == torch.float64:
+    if not has_kernels(x.device) or x.dtype == torch.float64:
         with torch.autocast(x.device.type, enabled=False):
             return F.linear(_by_sample(x) * _multiplier(x, key, p, samples, shared), weight, bias)
-    bias = weight.new_zeros(len(weight)) if bias is None else bias
-    layer = Linear(int(key), p, keep_scale(p), *(t.float().contiguous() for t in (weight, bias)))  # type: ignore[arg-type]
-    out = linear_stack(_by_sample(x).float(), [layer], range(samples), _positions(len(x), shared))
+    working = torch.float32 if x.is_cpu or x.dtype not in DTYPES else x.dtype
+    bias = (weight.new_zeros(len(weight)) if bias is None else bias).float().contiguous()
+    layer = Linear(int(key), p, keep_scale(p), weight.to(working).contiguous(), bias)
+    positions = _positions(len(x), shared, x.device)
+    out = linear_stack(_by_sample(x).to(working), [layer], range(samples), positions)
     return out.to(x.dtype)
 
 
@@ -160,7 +167,7 @@ def _vmap(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Ten
 
 torch.library.define(
     "flashbald::keep",
-    "(Tensor key, float p, SymInt points, int samples, SymInt width, bool shared) -> Tensor",
+    "(Tensor key, float p, SymInt[] shape, bool shared, Device device) -> Tensor",
 )
 torch.library.impl("flashbald::keep", "default", _keep)
 torch.library.register_fake("flashbald::keep", _keep_fake)

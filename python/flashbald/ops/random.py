@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from flashbald import _C
-from flashbald.ops.backends import call
+from flashbald.ops.kernels import CPU, call, home
 
 
 def native_dropout(key: int, p: float) -> Any:
@@ -18,20 +18,35 @@ def keep_scale(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-def uniforms(key: int, count: int) -> torch.Tensor:
+def uniforms(key: int, count: int, device: torch.device = CPU) -> torch.Tensor:
     """[count] float64, strictly between 0 and 1."""
-    out = torch.empty(count, dtype=torch.float64, device="cpu")
-    call("uniforms", key, count, out)
+    out = torch.empty(count, dtype=torch.float64, device=device)
+    call("uniforms", out.device, key, count, out)
     return out
 
 
 def keep_mask(
-    key: int, p: float, samples: range, positions: torch.Tensor | None, shape: Sequence[int]
+    key: int,
+    p: float,
+    samples: range,
+    positions: torch.Tensor | None,
+    shape: Sequence[int],
+    device: torch.device = CPU,
 ) -> torch.Tensor:
     """Which units dropout keeps: [samples, positions or 1, *shape] booleans."""
     points = 1 if positions is None else len(positions)
-    positions = None if positions is None else positions.contiguous()
-    out = torch.empty(len(samples), points, *shape, dtype=torch.bool, device="cpu")
+    positions = None if positions is None else positions.to(home(device)).contiguous()
+    out = torch.empty(len(samples), points, *shape, dtype=torch.bool, device=home(device))
     dropout = native_dropout(key, p)
-    call("mask", dropout, samples.start, len(samples), positions, points, shape or [1], out)
-    return out
+    call(
+        "mask",
+        out.device,
+        dropout,
+        samples.start,
+        len(samples),
+        positions,
+        points,
+        shape or [1],
+        out,
+    )
+    return out.to(device)

@@ -1,6 +1,7 @@
 """The library in plain PyTorch: the same signatures and the same random numbers, but slow."""
 
-from flashbald.reference.operators import gains, masked_linear, posteriors
+from flashbald.formulas import gains
+from flashbald.reference.operators import masked_linear, posteriors
 from flashbald.reference.philox import keep_mask, philox, uniforms
 from flashbald.reference.sampling import sample
 from flashbald.reference.scores import (

@@ -6,7 +6,6 @@ import torch.nn.functional as F
 from flashbald import checks, seeds
 from flashbald.ops.masked_linear import check_operands
 from flashbald.reference.philox import keep_mask, philox, to_uniform
-from flashbald.reference.scores import H, unanimous
 
 Tensor = torch.Tensor
 
@@ -26,13 +25,6 @@ def posteriors(picked: Tensor, draws: int, key: int) -> tuple[Tensor, Tensor]:
         log_likelihood += p.log().T[labels]
     w = picked.new_full((len(m),), 1 / len(m)) if draws else log_likelihood.exp().mean(-1)
     return w, log_likelihood.softmax(-1).nan_to_num(0)
-
-
-def gains(p: Tensor, w: Tensor, r: Tensor) -> Tensor:
-    """Σ_m w_m [H(r_m p_x) − r_m · h_x] for each point x of [N, T, C] probabilities."""
-    pieces = p.split(max(1, 2**21 // (len(w) * p.shape[2])))
-    gain = torch.cat([(H(r @ piece) - H(piece) @ r.T) @ w for piece in pieces])
-    return gain.masked_fill(unanimous(p), 0)
 
 
 def masked_linear(

@@ -34,7 +34,12 @@ def uniforms(key: int, count: int) -> Tensor:
 
 
 def keep_mask(
-    key: int, p: float, samples: range, positions: Tensor | None, shape: Sequence[int]
+    key: int,
+    p: float,
+    samples: range,
+    positions: Tensor | None,
+    shape: Sequence[int],
+    device: torch.device | None = None,
 ) -> Tensor:
     """Which units dropout keeps: [samples, positions or 1, *shape] booleans."""
     *outer, width = shape or [1]
@@ -45,4 +50,4 @@ def keep_mask(
     sample, quad = torch.tensor(samples), torch.arange(-(-width // 4))
     words = philox(key, quad, line[:, None], sample[:, None, None, None], position[:, None, None])
     keep = words.flatten(-2)[..., :width] >> 1 >= round(p * 2**31)
-    return keep.reshape(len(samples), len(position), *shape)
+    return keep.reshape(len(samples), len(position), *shape).to(device)

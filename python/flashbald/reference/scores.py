@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from flashbald import formulas
 from flashbald.selection.predictions import as_array, check_kind, sum_tolerance
 
 Tensor = torch.Tensor
@@ -21,44 +22,31 @@ def probabilities(predictions: Any, kind: str | None = None) -> Tensor:
             raise ValueError(
                 "values between 0 and 1 that do not sum to 1 are ambiguous: pass kind="
             )
-    p = x.clamp_min(0) / x.clamp_min(0).sum(-1, keepdim=True) if kind == "probs" else x.softmax(-1)
+    p = formulas.normalised(x, kind == "probs")
     if p.isnan().any():
         raise ValueError(f"predictions give NaN in row {int(p.isnan().nonzero()[0, 0])}")
     return p
 
 
-def H(p: Tensor) -> Tensor:
-    """Entropy over the last axis."""
-    entropy: Tensor = torch.special.entr(p).sum(-1)
-    return entropy
-
-
-def unanimous(p: Tensor) -> Tensor:
-    """Which points have the same prediction in every sample."""
-    return (p == p[:, :1]).flatten(1).all(1)
-
-
 def bald(predictions: Any, *, kind: str | None = None) -> Tensor:
-    p = probabilities(predictions, kind)
-    return (H(p.mean(1)) - H(p).mean(1)).clamp_min(0).masked_fill(unanimous(p), 0)
+    return formulas.bald(probabilities(predictions, kind))
 
 
 def entropy(predictions: Any, *, kind: str | None = None) -> Tensor:
-    return H(probabilities(predictions, kind).mean(1))
+    return formulas.entropy(probabilities(predictions, kind))
 
 
 def expected_entropy(predictions: Any, *, kind: str | None = None) -> Tensor:
-    return H(probabilities(predictions, kind)).mean(1)
+    return formulas.expected_entropy(probabilities(predictions, kind))
 
 
 def variation_ratio(predictions: Any, *, kind: str | None = None) -> Tensor:
-    return 1 - probabilities(predictions, kind).mean(1).amax(-1)
+    return formulas.variation_ratio(probabilities(predictions, kind))
 
 
 def mean_std(predictions: Any, *, kind: str | None = None) -> Tensor:
-    return probabilities(predictions, kind).std(1, correction=0).mean(-1)
+    return formulas.mean_std(probabilities(predictions, kind))
 
 
 def margin(predictions: Any, *, kind: str | None = None) -> Tensor:
-    first, second = probabilities(predictions, kind).mean(1).topk(2).values.unbind(-1)
-    return 1 - (first - second)
+    return formulas.margin(probabilities(predictions, kind))

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from flashbald import checks, seeds
+from flashbald.formulas import H, gains
 from flashbald.ops import rounding
 from flashbald.reference import scores
-from flashbald.reference.operators import gains, posteriors
+from flashbald.reference.operators import posteriors
 from flashbald.reference.philox import uniforms
-from flashbald.reference.scores import H, probabilities
+from flashbald.reference.scores import probabilities
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
 from flashbald.selection.configurations import Configurations
@@ -35,7 +36,7 @@ def joint_information(
     seed: int | None = None,
     kind: str | None = None,
 ) -> float:
-    p = probabilities(predictions, kind)
+    p = probabilities(predictions, kind).cpu()
     return _information(p, Configurations.checked(configurations, p.shape[1], seeds.resolve(seed)))
 
 
@@ -77,6 +78,7 @@ def select(
     seed: int | None = None,
     exclude: Any = None,
     kind: str | None = None,
+    device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Batch:
     array, method, seed = as_array(predictions), methods.resolve(method), seeds.resolve(seed)

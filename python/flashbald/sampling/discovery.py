@@ -32,6 +32,8 @@ def close(a: Tensor, b: Tensor, tolerance: float = 1e-3) -> bool:
     """Whether two results agree, relative to their largest value."""
     if a.shape != b.shape or a.numel() == 0:
         return a.shape == b.shape
+    if not a.is_cpu:  # Torch's convolutions there may round to TensorFloat-32.
+        tolerance = max(tolerance, 0.02)
     if a.is_floating_point():
         tolerance = max(tolerance, 8 * torch.finfo(a.dtype).eps)
     a, b = (x.float().nan_to_num(0, 0, 0) for x in (a, b))

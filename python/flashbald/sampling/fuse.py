@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from flashbald import ops
 from flashbald.ops.layers import Shape
+from flashbald.sampling.costs import products, stack_cost, torch_cost
 from flashbald.sampling.graph import Graph, Node
 from flashbald.sampling.narrow import Narrowed
 from flashbald.sampling.site import Site
-from flashbald.sampling.stack import ConvStack, LinearStack, Stack, products, torch_cost
+from flashbald.sampling.stack import ConvStack, LinearStack, Stack
 from flashbald.sampling.steps import Step, arrange, shape_of, translate
 
 
@@ -22,7 +24,7 @@ def _link(node: Node, held: Shape | None) -> _Link | None:
     source: Any = node.args[0] if node.args else None
     if not isinstance(source, (Node, torch.Tensor)) or source.shape is None:
         return None
-    if source.dtype != torch.float32 or node.device != torch.device("cpu") or len(source.shape) < 2:
+    if source.dtype != torch.float32 or not ops.has_kernels(node.device) or len(source.shape) < 2:
         return None
     if any(other is not source for other in node.sources()):
         return None
@@ -59,7 +61,8 @@ def _best(chain: list[_Link], points: int, shared: bool) -> tuple[list[_Link], S
         options.append((chain[:end], linear))
 
     def saving(option: tuple[list[_Link], Stack]) -> float:
-        return torch_cost(_steps(option[0]), shared) - option[1].cost(points, shared)
+        (links, stack), device = option, chain[0].node.device
+        return torch_cost(_steps(links), shared, device) - stack_cost(stack, points, shared, device)
 
     best = max(options, key=saving)
     return best if saving(best) > 0 else None
@@ -74,14 +77,16 @@ def _with_prefix(whole: list[_Link], stack: Stack) -> Stack | None:
     if not (isinstance(stack, ConvStack) and spatial and cheap):
         return None
     longer = ConvStack(arrange(_steps(whole)))
-    return longer if longer.cost(1, shared=True) < math.inf else None
+    return longer if stack_cost(longer, 1, True, whole[0].node.device) < math.inf else None
 
 
 def _obstacle(node: Node, follower: dict[Node, Node], chain: list[_Link], shared: bool) -> str:
     """Why the site at `node` is in no stack."""
     site: Site = node.operator
-    if node.device != torch.device("cpu") or node.dtype != torch.float32:
-        return f"fusion is for float32 on a CPU, and this is {node.dtype} on {node.device}"
+    if not ops.has_kernels(node.device):
+        return f"this build has no kernels for {node.device}"
+    if node.dtype != torch.float32:
+        return f"fusion is for float32, and this is {node.dtype}"
     if "alpha" in site.kind:
         return "alpha dropout does not set units to zero"
     if not chain:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from flashbald.ops.kernels import CPU
 from flashbald.sampling.site import Site
 
 aten = torch.ops.aten
@@ -29,7 +30,7 @@ class Node:
     kwargs: dict[str, Any] = field(default_factory=dict)
     shape: tuple[Any, ...] | None = None  # None for a tuple of tensors
     dtype: torch.dtype = torch.float32
-    device: torch.device | None = None
+    device: torch.device = CPU
     sampled: bool = False  # whether it differs between samples
     fresh: bool = False  # whether it has memory of its own
     in_place: Any = None  # the variant that the model used, if that wrote to args[0]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from flashbald import checks, seeds
+from flashbald import checks, devices, seeds
 from flashbald.progress import bar
 from flashbald.sampling.borrow import Borrowed, unwrap
 from flashbald.sampling.chunk import Chunk, regroup
@@ -27,6 +27,7 @@ class Sampled(NamedTuple):
     outputs: Tensor  # [points, samples, ...]
     positions: Tensor  # of those points in the pool
     sites: list[Site]
+    device: torch.device  # of the model's outputs
 
 
 @dataclass
@@ -54,7 +55,8 @@ class Job:
             yield sampler, regroup(chain([first], batches), sampler.chunk_size)
 
     def run(self, pool: Pool, progress: bool = False, classify: bool = False) -> Sampled:
-        """`classify` asks for one vector of classes from each point."""
+        """`classify` asks for one vector of classes from each point, and keeps them on the CPU if
+        the device has no room."""
         out, done, positions = None, 0, []
         with (
             self.opened(pool) as (sampler, chunks),
@@ -68,20 +70,23 @@ class Job:
                         f"but each point's output has shape {list(part.shape[2:])}"
                     )
                 if out is None:
-                    out = part.new_empty(pool.wanted or 0, *part.shape[1:])
+                    out = part.new_empty(0, *part.shape[1:])
                 if part.shape[1:] != out.shape[1:]:
                     raise ValueError(
                         f"the model's output for a point changes shape, from {list(out.shape[2:])} "
                         f"to {list(part.shape[2:])}; pad every batch to one length"
                     )
-                if done + len(part) > len(out):  # A stream, whose length is not known.
-                    out.resize_(max(done + len(part), len(out) * 5 // 4), *out.shape[1:])
+                if done + len(part) > len(out):  # A stream's length is not known, so it recurs.
+                    rows = pool.wanted or max(done + len(part), len(out) * 5 // 4)
+                    if classify and not devices.has_room(out.device, rows * part[0].nbytes):
+                        out = out.cpu()
+                    out.resize_(rows, *out.shape[1:])
                 out[done : done + len(part)] = part
                 done += len(part)
                 positions.append(chunk.positions)
                 advance(len(part))
         assert out is not None
-        return Sampled(out[:done], torch.cat(positions), sampler.findings.sites)
+        return Sampled(out[:done], torch.cat(positions), sampler.findings.sites, part.device)
 
 
 def job(model: nn.Module, samples: int, masks: str, seed: int | None, options: Options) -> Job:

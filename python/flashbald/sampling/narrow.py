@@ -22,7 +22,7 @@ class Narrowed:
     index: int
 
     def run(self, x: torch.Tensor, masks: Masks) -> torch.Tensor:
-        keep = masks.keep(self.site, self.shape)
+        keep = masks.keep(self.site, self.shape, x.device)
         return self.site.apply(
             x, keep.select(self.axis, self.index if keep.shape[self.axis] > 1 else 0)
         )

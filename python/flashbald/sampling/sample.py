@@ -86,5 +86,6 @@ class MCDropout(nn.Module):
             raise TypeError("pass the inputs all by position or all by keyword")
         source = kwargs or (args[0] if len(args) == 1 else args)
         pool = self._job.pool(source, start=checks.count("start", start, least=0))
-        outputs, _, self._sites = self._job.run(pool)
-        return outputs
+        sampled = self._job.run(pool)
+        self._sites = sampled.sites
+        return sampled.outputs

@@ -12,6 +12,7 @@ import torch
 
 from flashbald import ops
 from flashbald.sampling.chunk import Chunk
+from flashbald.sampling.costs import stack_cost
 from flashbald.sampling.discovery import Findings, close, discover
 from flashbald.sampling.fuse import fuse
 from flashbald.sampling.graph import Graph, Untraceable
@@ -20,7 +21,7 @@ from flashbald.sampling.narrow import narrow
 from flashbald.sampling.record import Recorder
 from flashbald.sampling.replay import Replay, size
 from flashbald.sampling.site import Layout, Masks, MaskSource, Site
-from flashbald.sampling.stack import BLOCK, Stack
+from flashbald.sampling.stack import Stack
 
 Tensor = torch.Tensor
 
@@ -30,7 +31,10 @@ _DEVICE_BUDGET = 2**28
 _MOST_POINTS = 1024
 _FEWEST_POINTS = 4
 # Multiply-adds in one call of a fused stack, so that Ctrl-C is heard.
-_MOST_WORK = 3e10
+_CPU_WORK = 3e10
+_DEVICE_WORK = 3e12
+# Fused stacks work on this many points at once.
+_BLOCK = 32
 
 
 class Sampler:
@@ -113,11 +117,12 @@ class Sampler:
         if self._general:  # Values inside fused stacks take no memory.
             graph = self._replay_for(most).graph
             point_bytes = max(1, *(size(node) // most for node in graph.inputs + graph.nodes))
-            if stacks := [n.operator for n in graph.nodes if isinstance(n.operator, Stack)]:
-                work = sum(stack.cost(most, self._shared) for stack in stacks) * self._samples
-                most, fewest = min(most, int(_MOST_WORK / max(work, 1))), BLOCK
+            if stacks := [node for node in graph.nodes if isinstance(node.operator, Stack)]:
+                work = sum(stack_cost(n.operator, most, self._shared, n.device) for n in stacks)
+                allowed = _CPU_WORK if stacks[0].device.type == "cpu" else _DEVICE_WORK
+                most, fewest = min(most, int(allowed / max(work * self._samples, 1))), _BLOCK
         points = max(fewest, min(most, self._budget // point_bytes))
-        return points // BLOCK * BLOCK or points
+        return points // _BLOCK * _BLOCK or points
 
     def _compile(self, graph: Graph, points: int) -> Replay:
         graph, self.obstacles = fuse(narrow(graph), points, self._shared)

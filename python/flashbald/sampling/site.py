@@ -11,7 +11,7 @@ from flashbald import ops, seeds
 from flashbald.ops.random import keep_scale
 
 Tensor = torch.Tensor
-type MaskSource = Callable[[int, float, range, Tensor | None, Sequence[int]], Tensor]
+type MaskSource = Callable[[int, float, range, Tensor | None, Sequence[int], torch.device], Tensor]
 
 # What alpha dropout sets a dropped unit to: the value at which SELU saturates.
 _SELU_FLOOR = -1.7580993408473766
@@ -42,7 +42,7 @@ class Site:
         return self.kind.startswith("channel")
 
     def apply(self, x: Tensor, keep: Tensor) -> Tensor:
-        keep = keep.view(torch.uint8).to(x.device, x.dtype, copy=True)
+        keep = keep.view(torch.uint8).to(x.dtype, copy=True)
         if "alpha" not in self.kind or self.p == 1:
             return x * keep.mul_(keep_scale(self.p))
         # The affine map that restores the mean and variance of a self-normalised input.
@@ -63,13 +63,13 @@ class Masks:
     def key(self, site: Site) -> int:
         return seeds.key(self.seed, f"site/{site.name}")
 
-    def keep(self, site: Site, shape: Sequence[int]) -> Tensor:
+    def keep(self, site: Site, shape: Sequence[int], device: torch.device) -> Tensor:
         """Booleans that broadcast to [samples, *shape]."""
         units = list(shape[:2] if site.by_channel else shape)
         tail = [1] * (len(shape) - len(units))
         count, points, axis = len(self.samples), len(self.positions), site.layout.axis
         if axis is None or axis >= len(units):
-            keep = self.source(self.key(site), site.p, self.samples, None, units)
+            keep = self.source(self.key(site), site.p, self.samples, None, units, device)
             return keep.view(count, *units, *tail)
 
         before, after = units[:axis], units[axis + 1 :]
@@ -82,7 +82,8 @@ class Masks:
             split = [factor // inner, inner]
         elif factor > 1:
             split = [1, factor]
-        keep = self.source(self.key(site), site.p, self.samples, positions, before + split + after)
+        drawn = before + split + after
+        keep = self.source(self.key(site), site.p, self.samples, positions, drawn, device)
         if not split:
             keep = keep.movedim(1, 1 + axis)
             return keep.reshape(*keep.shape, *tail)
@@ -91,7 +92,7 @@ class Masks:
 
     def apply(self, site: Site, x: Tensor) -> Tensor:
         """Dropout on [samples or 1, ...]."""
-        return site.apply(x, self.keep(site, x.shape[1:]))
+        return site.apply(x, self.keep(site, x.shape[1:], x.device))
 
 
 def find_layout(two: Tensor, shape_of_three: Sequence[int]) -> Layout:

@@ -82,6 +82,7 @@ def translate(node: Node, given: tuple[int, ...], before: Shape) -> list[Step] |
                 before,
                 before,
                 by_channel=by_channel,
+                rate=site.p,
                 scale=scale,
                 site=site,
                 site_shape=given[1:],

@@ -6,7 +6,7 @@ import torch
 
 
 class Batch:
-    """The points to label next.
+    """The points to label next. Its tensors are on the CPU, so they index a pool on any device.
 
     Attributes:
         indices: int64 `[b]`, distinct positions in the pool, in pick order.

@@ -38,6 +38,7 @@ def greedy(pool: Predictions, bald: torch.Tensor, configurations: Configurations
             return
         point, gain = best
         yield Pick(point, gain, total(joint, gain))
-        alone[point] = bounds[point] = -math.inf
-        picked = torch.cat([picked, pool.probabilities(torch.tensor([point], device="cpu"))])
+        alone[point].fill_(-math.inf)
+        bounds[point].fill_(-math.inf)
+        picked = torch.cat([picked, pool.probabilities(pool.point(point))])
         floor = 0.0

@@ -35,7 +35,7 @@ def _measure(
     points = Predictions(predictions, kind)
     plan = Configurations.checked(configurations, points.samples, seeds.resolve(seed))
     noise = float(points.survey("expected_entropy", precise=True).sum())
-    return information(points.probabilities(torch.arange(len(points), device="cpu")), plan), noise
+    return information(points.probabilities(points.everyone()), plan), noise
 
 
 def joint_information(

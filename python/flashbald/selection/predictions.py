@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from flashbald import ops
+from flashbald import devices, formulas, ops
 from flashbald.ops.points import DTYPES
 from flashbald.progress import bar
 
@@ -15,6 +15,7 @@ KINDS = ("logits", "log_probs", "probs")
 
 # Kernel calls are cut into pieces, so that Ctrl-C is heard and copies stay small.
 _PIECE_PRODUCTS = 10**10
+_DEVICE_SPEED_UP = 500
 _PIECE_COPIED = 2**22
 # What reading one value costs, in multiply-adds.
 _READING = 200
@@ -65,7 +66,7 @@ def sum_tolerance(values: torch.Tensor | np.ndarray) -> float:
 def _readable(values: torch.Tensor | np.ndarray) -> torch.Tensor | None:
     """The same memory as a tensor, if the kernels can read it."""
     if isinstance(values, torch.Tensor):
-        return values if values.is_cpu and values.dtype in DTYPES else None
+        return values if values.dtype in DTYPES else None
     plain = values.dtype in (np.float16, np.float32, np.float64) and values.flags.aligned
     return from_dlpack(values) if plain and min(values.strides) >= 0 else None
 
@@ -76,6 +77,11 @@ class Predictions:
     Args:
         rows: where the points are in the array; all of it by default.
         positions: where they are in the pool, if that differs from `rows`.
+        device: where to work, if not where the array is. An array that does not fit there streams
+            through it.
+
+    Attributes:
+        home: where tensors with a number for each point are kept.
     """
 
     def __init__(
@@ -84,6 +90,7 @@ class Predictions:
         kind: str | None,
         rows: torch.Tensor | None = None,
         positions: torch.Tensor | None = None,
+        device: torch.device | str | None = None,
     ) -> None:
         check_kind(kind)
         self._values = as_array(predictions)
@@ -91,12 +98,19 @@ class Predictions:
         self._kind = kind
         self._tolerance = sum_tolerance(self._values)
         size, self.samples, self.classes = map(int, self._values.shape)
-        self._rows = torch.arange(size, device="cpu") if rows is None else rows
-        self.positions = self._rows if positions is None else positions
+        rows = torch.arange(size, device="cpu") if rows is None else rows
+        self.positions = rows if positions is None else positions
         self.precise = self._values.dtype.itemsize >= 8
-        self.device = torch.device(self._values.device)
+        self.device = devices.resolve(self._values.device if device is None else device)
+        self.home = ops.home(self.device)
+        if self._in_place is not None and self._in_place.device != self.device:
+            whole = self._in_place
+            # An array that is not dense would first be copied on the host.
+            fits = whole.is_contiguous() and devices.has_room(self.device, whole.nbytes)
+            self._in_place = whole.to(self.device) if fits else None
+        self._rows = rows.to(self.home)
         if kind is None:  # A first guess, which `survey` corrects.
-            first = self.take(torch.zeros_like(self._rows[:1]))
+            first = self.take(self.point(0)).cpu()
             self._probabilities = not self._out_of_range(first.min(), first.max())
         else:
             self._probabilities = kind == "probs"
@@ -108,42 +122,45 @@ class Predictions:
         return ops.rounding(self.samples, self.classes, precise)
 
     def take(self, points: torch.Tensor) -> torch.Tensor:
-        """A copy of the points' values, in a type that the kernels read."""
+        """A copy of the points' values on the device, in a type that the kernels read."""
         rows = self._rows[points]
         if self._in_place is not None:
-            return self._in_place.index_select(0, rows)
+            return self._in_place.index_select(0, rows.to(self.device))
         if isinstance(self._values, torch.Tensor):
-            copy = self._values[rows].cpu()
-            return copy if copy.dtype in DTYPES else copy.float()
+            copy = self._values[rows.to(self._values.device)]
+            return (copy if copy.dtype in DTYPES else copy.float()).to(self.device)
         dtype = np.float64 if self.precise else np.float32
-        return torch.from_numpy(self._values[rows.numpy()].astype(dtype, order="C", copy=False))
+        array = self._values[rows.cpu().numpy()].astype(dtype, order="C", copy=False)
+        return torch.from_numpy(array).to(self.device)
 
     def probabilities(self, points: torch.Tensor) -> torch.Tensor:
         """[points, T, C] in float64."""
-        values = self.take(points).double()
-        if not self._probabilities:
-            return values.softmax(-1)
-        values = values.clamp_min(0)
-        return values / values.sum(-1, keepdim=True)
+        return formulas.normalised(self.take(points).to(self.home).double(), self._probabilities)
 
     def pieces(self, points: torch.Tensor, configurations: int = 0) -> Iterator[ops.Points]:
         values = self.samples * self.classes
         size = _PIECE_PRODUCTS // (values * (configurations + _READING))
-        if self._in_place is None:
+        size *= _DEVICE_SPEED_UP if self.home.type == "cuda" else 1
+        if self._in_place is None or self.home != self.device:
             size = min(size, _PIECE_COPIED // values)
         for piece in points.split(max(16, size // 64 * 64 or size)):
             if self._in_place is None:
-                order = torch.arange(len(piece), device="cpu")
+                order = torch.arange(len(piece), device=self.home)
                 yield ops.Points(self.take(piece), order, self._probabilities)
             else:
                 yield ops.Points(self._in_place, self._rows[piece], self._probabilities)
 
+    def everyone(self) -> torch.Tensor:
+        return torch.arange(len(self), device=self.home)
+
+    def point(self, index: int) -> torch.Tensor:
+        return torch.arange(index, index + 1, device=self.home)
+
     def survey(self, score: str, precise: bool = False, progress: bool = False) -> torch.Tensor:
         """One score for every point. The same pass checks the values and settles their kind."""
         parts, drift, drifter, done = [], 0.0, 0, 0
-        everyone = torch.arange(len(self), device="cpu")
         with bar(progress, "scoring", len(self), "point") as advance:
-            for piece in self.pieces(everyone):
+            for piece in self.pieces(self.everyone()):
                 table = dict(zip(ops.SCORES, ops.scores(piece, precise), strict=True))
                 if self._probabilities and self._kind is None:
                     if self._out_of_range(table["lowest"].min(), table["highest"].max()):
@@ -177,7 +194,7 @@ class Predictions:
 
     def _fault(self, point: int) -> str | None:
         """What is wrong with a point that the kernel could not score."""
-        values = self.take(torch.tensor([point], device="cpu"))[0].double()
+        values = self.take(self.point(point))[0].cpu().double()
         faults = {"NaN": values.isnan().any(-1), "+inf": values.isposinf().any(-1)}
         if not self._probabilities:
             faults["-inf for every class"] = values.isneginf().all(-1)

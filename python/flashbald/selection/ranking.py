@@ -37,8 +37,8 @@ def sample_by_bald(
     pool: Predictions, bald: Tensor, count: int, exponent: float, seed: int, taken: Tensor
 ) -> Tensor:
     """Draws without replacement, by Gumbel keys that depend on the seed and pool position alone."""
-    uniforms = ops.uniforms(seeds.key(seed, "fill"), int(pool.positions[-1]) + 1)[pool.positions]
-    gumbel = uniforms.log_().neg_().log_().neg_()
+    uniforms = ops.uniforms(seeds.key(seed, "fill"), int(pool.positions[-1]) + 1, pool.home)
+    gumbel = uniforms[pool.positions].log_().neg_().log_().neg_()
     gumbel[taken] = -math.inf
 
     def key(score: Tensor, points: Tensor | slice) -> Tensor:

@@ -5,6 +5,8 @@ cheap upper bounds. A few leaders, evaluated in full, give a floor under the bes
 candidates whose bound reaches the floor go on to finer groups. The last few are settled in float64.
 """
 
+import math
+
 import torch
 
 from flashbald import ops
@@ -49,6 +51,7 @@ class Search:
             return None
         tie = self._pool.rounding(precise=True)
         gains = self._gains(alive, self._joint.mass, tie / 4, precise=True)
+        gains, alive = gains.cpu(), alive.cpu()
         top = float(gains.max())
         if top < NEGLIGIBLE_GAIN:
             return None
@@ -64,10 +67,10 @@ class Search:
                 level, labels = ops.groups(mass, int(wanted), labels)
             if first and len(alive) > 1024:
                 # The most promising go first, so that their floor spares many of the rest.
-                early = torch.zeros_like(alive, dtype=torch.bool)
-                early[self._bounds[alive].topk(max(256, len(alive) // 32), sorted=False)[1]] = True
+                early = self._bounds[alive].topk(max(256, len(alive) // 32), sorted=False)[1]
                 self._tighten(alive[early], level, slack)
-                self._tighten(self._contenders(alive[~early]), level, slack)
+                rest = self._bounds[alive].index_fill_(0, early, -math.inf)
+                self._tighten(alive[rest >= self._floor], level, slack)
             else:
                 self._tighten(alive, level, slack)
             alive = self._contenders(alive)
@@ -93,12 +96,12 @@ class Search:
         gains = self._gains(points, level, tolerance, precise)
         self._bounds[points] = torch.minimum(self._bounds[points], gains + rounding)
         if full:
-            self._evaluated[points] = True
+            self._evaluated.index_fill_(0, points, True)
             self._floor = max(self._floor, float(gains.max()) - tolerance - 2 * rounding)
             return
         leaders = points[gains.topk(min(_LEADERS, len(points)))[1]]
-        leaders = self._contenders(leaders[~self._evaluated[leaders]])
-        self._tighten(leaders, self._joint.mass, slack)
+        open_ = ~self._evaluated[leaders] & (self._bounds[leaders] >= self._floor)
+        self._tighten(leaders[open_], self._joint.mass, slack)
 
     def _without_twins(self, points: torch.Tensor) -> torch.Tensor:
         """Drops exact copies of an earlier point, which no bound can tell from it."""
@@ -109,7 +112,7 @@ class Search:
         keep = torch.ones_like(points, dtype=torch.bool)
         for some in suspects.split(max(1, 2**20 // (self._pool.samples * self._pool.classes))):
             earlier, later = (self._pool.take(points[order[some + i]]) for i in (0, 1))
-            keep[order[some + 1]] = (earlier != later).flatten(1).any(1)
+            keep[order[some + 1]] = (earlier != later).flatten(1).any(1).to(keep.device)
         return points[keep]
 
     def _gains(

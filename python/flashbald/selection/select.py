@@ -27,6 +27,7 @@ def select(
     seed: int | None = None,
     exclude: Any = None,
     kind: str | None = None,
+    device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Batch:
     """Chooses the points to label next from `[N, T, C]` predictions.
@@ -39,13 +40,16 @@ def select(
         seed: `None` draws one from torch's global generator.
         exclude: indices, or a boolean mask, of points that must not be picked.
         kind: "logits", "log_probs" or "probs", where the values do not show it.
+        device: where to work, if not where the predictions are. They need not fit there.
         progress: whether long work shows a bar, if standard error is a terminal.
     """
     values = as_array(predictions)
     batch_size, seed = checks.count("batch_size", batch_size), seeds.resolve(seed)
     plan = Configurations.checked(configurations, values.shape[1], seed)
-    pool = Predictions(values, kind, checks.candidates(len(values), exclude, batch_size))
-    return choose(pool, batch_size, methods.resolve(method), plan, seed, progress)
+    rows, method = checks.candidates(len(values), exclude, batch_size), methods.resolve(method)
+    return choose(
+        Predictions(values, kind, rows, device=device), batch_size, method, plan, seed, progress
+    )
 
 
 def choose(
@@ -61,7 +65,7 @@ def choose(
         scores = pool.survey(method.score, progress=progress)
         points, gains = top_k(pool, method.score, scores, batch_size)
         measure = partial(information, pool.probabilities(points), configurations)
-        return Batch(pool.positions[points], gains, measure, None)
+        return Batch(pool.positions[points.cpu()], gains.cpu(), measure, None)
 
     bald = pool.survey("bald", progress=progress)
     picks: list[Pick] = []
@@ -75,10 +79,11 @@ def choose(
     missing = batch_size - len(picks)
     if missing:
         exponent = 1.0 if isinstance(method, BatchBALD) else method.exponent
-        points = torch.cat([points, sample_by_bald(pool, bald, missing, exponent, seed, points)])
+        filled = sample_by_bald(pool, bald, missing, exponent, seed, points.to(pool.home))
+        points = torch.cat([points, filled.cpu()])
     return Batch(
         pool.positions[points],
-        bald.new_tensor([pick.gain for pick in picks] + [0] * missing, dtype=torch.float64),
+        points.new_tensor([pick.gain for pick in picks] + [0] * missing, dtype=torch.float64),
         picks[-1].information if picks else 0.0,
         len(picks) if missing else None,
     )

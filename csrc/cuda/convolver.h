@@ -1,0 +1,164 @@
+// Convolutions over the channels that dropout keeps. A column is one position of one point.
+#pragma once
+
+#include "common/chain.h"
+#include "cuda/masked_product.h"
+#include "cuda/passes.h"
+
+namespace flashbald::gpu {
+
+// A mask step as seen from a pass's first sample. Without one, everything is kept.
+struct Mask {
+  const uint8_t* keep = nullptr;
+  int64_t channels = 0, area = 1;
+  float scale = 1;
+
+  Mask() = default;
+  Mask(const Step& step, const Pass& pass)
+      : channels(step.in.channels), area(step.by_channel ? 1 : step.in.area()), scale(step.scale) {
+    keep = step.keep + pass.first_sample * channels * area;
+  }
+  __device__ bool operator()(int64_t sample, int64_t channel, int64_t position = 0) const {
+    return !keep || keep[(sample * channels + channel) * area + (area > 1 ? position : 0)];
+  }
+};
+
+struct Convolution : Product {
+  Activations<float> x;
+  Step step;
+  int64_t pitch;
+  Mask present, needed;  // by channel
+  bool contributions;    // whether "sample" c is input channel c alone
+
+  struct Term {
+    int k, unit, down, across;
+  };
+  struct Column {
+    const float* x;
+    int top, left;
+  };
+
+  __device__ int filter() const { return int(step.down.size * step.across.size); }
+  __device__ bool skips_outputs() const { return needed.keep != nullptr; }
+  __device__ bool needs(int64_t sample, int output) const { return needed(sample, output); }
+  __device__ int begin(int64_t sample) const { return contributions ? int(sample) * filter() : 0; }
+  __device__ int end(int64_t sample) const {
+    return int(contributions ? sample + 1 : step.in.channels) * filter();
+  }
+  __device__ bool has(int64_t sample, int k) const { return present(sample, k / filter()); }
+  __device__ Term term(int k) const {
+    const int tap = k % filter(), width = int(step.across.size);
+    return {k, k / filter() * int(step.in.area()), tap / width * int(step.down.dilation),
+            tap % width * int(step.across.dilation)};
+  }
+  __device__ Column column(int64_t sample, int64_t index) const {
+    const int64_t position = index / pitch;
+    return {x.data + sample * x.sample_stride + index % pitch,
+            int(step.down.source(position / step.out.width, 0)),
+            int(step.across.source(position % step.out.width, 0))};
+  }
+  __device__ float input(Column column, Term term) const {
+    const int y = column.top + term.down, x = column.left + term.across, width = int(step.in.width);
+    const bool inside = unsigned(y) < unsigned(step.in.height) && unsigned(x) < unsigned(width);
+    return inside ? column.x[(term.unit + y * width + x) * pitch] : 0;
+  }
+  __device__ void edit(Column, int, Quad<float>&) const {}
+};
+
+// `weight` is the step's, transposed. Outputs that `needed` drops are not written.
+inline Convolution convolution(const Step& step, const float* weight, const Pass& pass,
+                               Activations<float> x, Mask present, Mask needed, float* out) {
+  const int64_t columns = step.out.area() * pass.pitch();
+  return {{pass.samples,
+           columns,
+           small(step.out.channels),
+           weight,
+           step.bias,
+           present.scale,
+           {Curve::identity, 1, 0, 0},
+           out,
+           step.out.channels * columns,
+           columns,
+           1},
+          x,
+          step,
+          pass.pitch(),
+          present,
+          needed,
+          false};
+}
+
+// Many samples of one input that differ only in which channels they keep: a product of the masks
+// with each channel's contribution. A block makes one output channel for 32 points and 4 positions,
+// which are a 2 x 2 square if it takes their maximum.
+struct Summation {
+  Pass pass;
+  const float* table;  // [input channels, *convolved, pitch]
+  Shape convolved, shape;
+  bool pooled;
+  Mask present, needed;
+  const float* bias;
+  float* out;
+
+  __host__ __device__ int64_t squares() const {
+    return pooled ? shape.area() : ceil_div(shape.area(), 4);
+  }
+};
+
+template <class T = SquareTile<float>>
+__global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant__ Summation job) {
+  const int64_t pitch = job.pass.pitch(), samples = job.pass.samples;
+  unsigned rest = blockIdx.x;
+  const auto digit = [&](int64_t base) {
+    const unsigned value = rest % unsigned(base);
+    rest /= unsigned(base);
+    return int64_t(value);
+  };
+  const int64_t first_point = digit(pitch / 32) * 32, square = digit(job.squares());
+  const int64_t output = digit(job.shape.channels), first_sample = int64_t(rest) * T::kRows;
+
+  const int corner = T::loaded_column() % 4;
+  const int64_t y = square / job.shape.width * 2 + corner / 2,
+                x = square % job.shape.width * 2 + corner % 2;
+  const int64_t position =
+      job.pooled ? y * job.convolved.width + x : min(square * 4 + corner, job.convolved.area() - 1);
+  const float* table = job.table + (output * job.convolved.area() + position) * pitch +
+                       first_point + T::loaded_column() / 4;
+  const uint8_t* keep =
+      job.present.keep + min(first_sample + T::loaded_row(), samples - 1) * job.present.channels;
+  const int64_t stride = job.convolved.size() * pitch;
+  T tile;
+  tile.add(
+      *shared_memory<typename T::Shared>(), int(job.present.channels),
+      [&](int c) { return float(keep[c]); }, [&](int c) { return table[c * stride]; });
+
+  const float bias = job.bias[output], scale = job.present.scale;
+#pragma unroll
+  for (int i = 0; i < T::kRowsEach; ++i) {
+    const int64_t sample = first_sample + T::row(i);
+    if (sample >= samples || !job.needed(sample, output)) continue;
+#pragma unroll
+    for (int j = 0; j < T::kColumnsEach; j += 4) {
+      const float* sum = &tile.sum[i][j];
+      float* to = job.out + (sample * job.shape.channels + output) * job.shape.area() * pitch +
+                  first_point + T::column(j) / 4;
+      if (job.pooled) {
+        const float top = max_or_nan(max_or_nan(sum[0], sum[1]), max_or_nan(sum[2], sum[3]));
+        to[square * pitch] = top * scale + bias;
+        continue;
+      }
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        if (square * 4 + k < job.shape.area()) to[(square * 4 + k) * pitch] = sum[k] * scale + bias;
+      }
+    }
+  }
+}
+
+inline void sum_contributions(const Context& context, const Summation& job) {
+  using T = SquareTile<float>;
+  const int64_t blocks = ceil_div(job.pass.samples, T::kRows) * job.shape.channels * job.squares();
+  launch(context, sum_kernel<T>, blocks * (job.pass.pitch() / 32), sizeof(T::Shared), job);
+}
+
+}  // namespace flashbald::gpu

@@ -1,0 +1,102 @@
+// Launches, scratch memory, and what the threads of a warp or a block do together.
+#pragma once
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "cuda/device.h"
+
+namespace flashbald::gpu {
+
+inline constexpr int kThreads = 256, kWarps = kThreads / 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFu;
+// What a block may have without asking for more.
+inline constexpr int64_t kSharedBytes = 48 << 10;
+
+// Uninitialised, aligned, and ours until the work queued by this operator is done.
+template <class T>
+T* scratch(const Context& context, int64_t count) {
+  return reinterpret_cast<T*>(context.allocate(size_t(count) * sizeof(T)));
+}
+
+template <class... Arguments>
+void launch(const Context& context, void (*kernel)(Arguments...), int64_t blocks,
+            size_t shared_bytes, std::type_identity_t<Arguments>... arguments) {
+  if (blocks > INT32_MAX) throw std::length_error("the work needs more than 2^31 CUDA blocks");
+  if (blocks > 0) start(context, kernel, unsigned(blocks), kThreads, shared_bytes, arguments...);
+}
+
+// Sizes within one point or one layer are 32-bit, which GPUs index faster.
+inline int small(int64_t size) {
+  if (size > (1 << 30))
+    throw std::length_error("on a GPU, a point or layer has at most 2^30 values");
+  return int(size);
+}
+
+__device__ inline int lane() { return int(threadIdx.x % 32); }
+__device__ inline int warp() { return int(threadIdx.x / 32); }
+
+template <int Team, class Body>
+__global__ void __launch_bounds__(kThreads) loop_kernel(int64_t count, Body body) {
+  const int64_t first = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / Team;
+  for (int64_t i = first; i < count; i += int64_t(gridDim.x) * (kThreads / Team)) body(i);
+}
+
+// Calls body(i) for each i below `count`, on all of `Team` threads: one, or a warp.
+template <int Team = 1, class Body>
+void for_each(const Context& context, int64_t count, Body body) {
+  const int64_t blocks = std::min(ceil_div(count, kThreads / Team), kResidentBlocks);
+  launch(context, loop_kernel<Team, Body>, blocks, 0, count, body);
+}
+
+// Over each aligned run of `width` lanes, in a fixed order. All of them get the result.
+template <class T, class Combine>
+__device__ T reduce(T value, int width, Combine combine) {
+  for (int offset = width / 2; offset > 0; offset /= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, offset));
+  }
+  return value;
+}
+template <class T>
+__device__ T sum_lanes(T value, int width = 32) {
+  return reduce(value, width, [](T a, T b) { return a + b; });
+}
+template <class T>
+__device__ T max_lanes(T value, int width = 32) {
+  return reduce(value, width, [](T a, T b) { return max(a, b); });
+}
+
+// The whole block calls put(rank, i) for each i in [begin, end) that is kept, and gets their
+// number. What `put` wrote to shared memory is then visible to all.
+template <class Keep, class Put>
+__device__ int list_kept(int (&counts)[kWarps], int begin, int end, Keep keep, Put put) {
+  int total = 0;
+  for (int first = begin; first < end; first += kThreads) {
+    const int i = first + int(threadIdx.x);
+    const bool kept = i < end && keep(i);
+    const unsigned votes = __ballot_sync(kAllLanes, kept);
+    if (lane() == 0) counts[warp()] = __popc(votes);
+    __syncthreads();
+    int rank = total + __popc(votes & ((1u << lane()) - 1));
+    for (int other = 0; other < kWarps; ++other) {
+      rank += other < warp() ? counts[other] : 0;
+      total += counts[other];
+    }
+    if (kept) put(rank, i);
+    __syncthreads();
+  }
+  return total;
+}
+
+// The float32 forms are single instructions; their error is within ops.rounding.
+__device__ inline float exponential(float x) { return __expf(x); }
+__device__ inline double exponential(double x) { return exp(x); }
+// Finite at 0, so that x * logarithm(x) needs no special case.
+__device__ inline float logarithm(float x) { return __logf(max(x, 1e-37f)); }
+__device__ inline double logarithm(double x) { return log(max(x, 1e-300)); }
+
+__device__ inline float activate(const Activation& f, float x) {
+  return flashbald::activate(f, x, [](float z) { return expf(z); });
+}
+
+}  // namespace flashbald::gpu

@@ -1,0 +1,151 @@
+"""Each CUDA kernel beside the reference, on shapes around its tile sizes."""
+
+import copy
+import math
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+import flashbald as fb
+from flashbald import ops, reference
+from flashbald.selection.methods import SCORE_NAMES
+from layer_chains import convolutional, perceptrons
+from pools import edges, ensemble, noise, seeds
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+MASKS = st.sampled_from(["shared", "independent"])
+
+
+@given(key=seeds, shape=st.lists(st.integers(0, 9), max_size=3), shared=st.booleans())
+def test_random_numbers(cuda, key, shape, shared):
+    given = key, 0.3, range(2, 5), None if shared else torch.tensor([5, 2**32 - 1]), shape
+    assert torch.equal(ops.keep_mask(*given, cuda).cpu(), ops.keep_mask(*given))
+    assert torch.equal(ops.uniforms(key, 900, cuda).cpu(), reference.uniforms(key, 900))
+
+
+@given(
+    shape=st.tuples(edges(most=33), edges(2), edges(2) | st.sampled_from([10, 256, 257])),
+    dtype=st.sampled_from(FLOATS),
+    scale=st.sampled_from([0.5, 3, 40]),
+    probabilities=st.booleans(),
+    transposed=st.booleans(),
+    precise=st.booleans(),
+)
+def test_scores(cuda, shape, dtype, scale, probabilities, transposed, precise):
+    logits = noise(*shape, scale=scale)
+    logits[0] = logits[0, 0].clone()
+    values = (logits.softmax(-1) if probabilities else logits - 9).to(dtype)
+    there = values.transpose(0, 2).contiguous().to(cuda).transpose(0, 2) if transposed else values
+    rows = torch.arange(len(values)).flip(0)
+    found = ops.scores(ops.Points(there.to(cuda), rows.to(cuda), probabilities), precise).cpu()
+    expected = ops.scores(ops.Points(values, rows, probabilities), True)
+    for i, name in enumerate(SCORE_NAMES):
+        expected[i] = getattr(reference, name)(values[rows])
+    assert_close(found.double(), expected, atol=ops.rounding(*shape[1:], precise), rtol=0)
+    assert found[0, -1] == 0
+
+
+@given(
+    shape=st.tuples(edges(most=33), edges(2, 65), edges(2, 17)),
+    picks=st.integers(0, 6),
+    draws=st.sampled_from([0, 1, 5]),
+    precise=st.booleans(),
+    scale=st.sampled_from([0.5, 3, 40]),
+)
+@example(shape=(150, 100, 20), picks=1, draws=0, precise=False, scale=3)  # several passes
+@example(shape=(3, 9, 4), picks=5, draws=130, precise=False, scale=3)  # several long parts
+def test_posteriors_and_gains(cuda, shape, picks, draws, precise, scale):
+    picks = picks if draws else min(picks, 2)
+    logits = noise(*shape, scale=scale)
+    logits[0] = logits[0, 0].clone()
+    picked = noise(picks, *shape[1:], 1, scale).softmax(-1).double()
+    picked /= picked.sum(-1, keepdim=True)
+    w, r = reference.posteriors(picked, draws, 7)
+    joint = ops.posteriors(picked.to(cuda), draws, 7)
+    assert_close(joint.mass.cpu(), w[:, None] * r, atol=1e-13, rtol=0)
+    assert joint.entropy == pytest.approx(float(w @ torch.special.entr(r).sum(-1)), abs=1e-11)
+    points = ops.Points(logits.to(cuda), torch.arange(len(logits), device=cuda), False)
+    found = ops.gains(points, joint.mass, 0.0, precise).cpu()
+    expected = reference.gains(logits.double().softmax(-1), w, r)
+    assert_close(found, expected, atol=ops.rounding(*shape[1:], precise), rtol=0)
+    assert found[0] == 0
+
+
+@settings(max_examples=15)
+@given(samples=edges(2, 65), wanted=edges(), seed=seeds)
+def test_groups(cuda, samples, wanted, seed):
+    mass = ops.posteriors(ensemble(6, samples, 4, seed).double().softmax(-1), 9, seed).mass
+    merged, labels = (x.cpu() for x in ops.groups(mass.to(cuda), wanted))
+    assert len(merged) == min(wanted, len(mass))
+    assert_close(merged, torch.zeros_like(merged).index_add(0, labels, mass))
+
+
+def test_groups_find_plain_clusters(cuda):
+    cluster = torch.arange(400) // 2
+    mass = torch.eye(200)[cluster].double() + 1e-3 * torch.rand(400, 200)
+    assert torch.equal(ops.groups((mass / mass.sum()).to(cuda), 200)[1].cpu().long(), cluster)
+
+
+@given(
+    sizes=st.tuples(edges() | st.just(257), edges(), edges() | st.just(132)),
+    dtype=st.sampled_from(FLOATS),
+    p=st.sampled_from([0, 0.1, 0.5, 1]),
+    by_sample=st.booleans(),
+    masks=MASKS,
+)
+@example((300, 1030, 9), torch.float32, 0.5, True, "independent")  # several passes and windows
+@example((3, 4100, 9), torch.float32, 0.5, True, "shared")
+@example((300, 1030, 9), torch.float16, 0.5, True, "independent")
+@example((3, 8200, 9), torch.bfloat16, 0.5, True, "shared")
+@example((3, 0, 9), torch.float32, 0.5, False, "shared")
+@example((3, 0, 9), torch.float16, 0.5, False, "shared")
+@example((3, 5, 0), torch.float32, 0.5, False, "shared")
+def test_masked_linear(cuda, sizes, dtype, p, by_sample, masks):
+    points, inputs, outputs = sizes
+    x, weight = torch.randn(points, *[3] * by_sample, inputs), torch.randn(outputs, inputs)
+    given = [t.to(dtype) for t in (x, weight / math.sqrt(inputs or 1), torch.randn(outputs))]
+    options = {"p": p, "samples": 3, "masks": masks, "seed": 5}
+    found = fb.masked_linear(*(t.to(cuda) for t in given), **options)
+    expected = reference.masked_linear(*(t.double() for t in given), **options)
+    assert found.dtype == dtype
+    assert_close(found.cpu().double(), expected, atol=2e-5, rtol=torch.finfo(dtype).eps)
+
+
+def assert_fused_equals_reference(model, x, samples, device, **options):
+    expected = reference.sample(model, x, samples, seed=1, **options)
+    with torch.backends.cudnn.flags(allow_tf32=False):
+        found = fb.sample(copy.deepcopy(model).to(device), x, samples, seed=1, **options)
+    assert found.device == device
+    assert_close(found.cpu(), expected, atol=1e-4 * float(expected.abs().max()), rtol=0)
+
+
+@pytest.mark.usefixtures("always_fuse")
+@settings(max_examples=20)
+@given(network=perceptrons(), points=edges(), masks=MASKS)
+def test_perceptrons(cuda, network, points, masks):
+    model, shape = network
+    assert_fused_equals_reference(model, torch.randn(points, *shape), 2, cuda, masks=masks)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.usefixtures("always_fuse")
+@settings(max_examples=20)
+@given(network=convolutional(), points=edges(most=33))
+def test_convolutions(cuda, network, points):
+    model, shape = network
+    assert_fused_equals_reference(model, torch.randn(points, *shape), 2, cuda)
+
+
+@pytest.mark.usefixtures("always_fuse")
+@pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.Identity()])
+@pytest.mark.parametrize(("points", "samples"), [(33, 40), (2, 140)])
+def test_summed_contributions(cuda, pool, points, samples):
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 9, 2), nn.Dropout2d(0.5), nn.Conv2d(9, 5, 5, padding=2), nn.Dropout2d(0.5)),
+        *(pool, nn.ReLU()),
+    )
+    assert_fused_equals_reference(model, torch.randn(points, 1, 6, 8), samples, cuda)
