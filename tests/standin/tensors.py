@@ -108,6 +108,7 @@ def simulated(backend):
     cuda = {
         "_lazy_init": lambda: None,
         "device": lambda _: contextlib.nullcontext(),
+        "device_of": lambda _: contextlib.nullcontext(),
         "current_stream": lambda: SimpleNamespace(cuda_stream=0),
         "get_device_name": lambda _: "stand-in",
         "get_rng_state": lambda _: None,
@@ -120,6 +121,7 @@ def simulated(backend):
     with contextlib.ExitStack() as scope:
         scope.enter_context(mock.patch.multiple(torch.cuda, **cuda))
         scope.enter_context(mock.patch.object(kernels, "_cuda_backend", return_value=backend))
+        scope.enter_context(mock.patch.object(torch.backends.cudnn, "is_acceptable", return_value=False))
         # Otherwise torch.tensor(..., device=) would bypass the dispatcher.
         torch._C._set_only_lift_cpu_tensors(True)
         scope.callback(torch._C._set_only_lift_cpu_tensors, False)

@@ -59,7 +59,8 @@ class LinearStack(Stack):
         def take(*kinds: str) -> list[Step]:
             return [rest.pop(0)] if rest and rest[0].kind in kinds else []
 
-        prologue, groups = take("activate"), []
+        # It runs as a stack of its own, which has no mask for it to refer to.
+        prologue, groups = [replace(step, output_mask=-1) for step in take("activate")], []
         while rest:
             group = take("mask") + (linear := take("convolve")) + take("activate")
             if not linear:
