@@ -56,7 +56,7 @@ if(CMAKE_CUDA_COMPILER)
   file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
   add_library(cuda_kernels STATIC ${cuda_sources})
   # With FLASHBALD_WERROR, a spill in any kernel fails the build.
-  target_compile_options(cuda_kernels PRIVATE --extended-lambda -lineinfo -Xptxas=--warn-on-spills
+  target_compile_options(cuda_kernels PRIVATE --extended-lambda -lineinfo --ftz=true -Xptxas=--warn-on-spills
                                               -Xcompiler=-Wall,-Wextra)
   target_link_libraries(_C PRIVATE cuda_kernels)
 else()

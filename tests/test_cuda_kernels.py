@@ -28,7 +28,9 @@ def test_random_numbers(cuda, key, shape, shared):
 
 
 @given(
-    shape=st.tuples(edges(most=33), edges(2), edges(2) | st.sampled_from([10, 256, 257])),
+    shape=st.tuples(
+        edges(most=33), edges(2), edges(2) | st.sampled_from([10, 26, 256, 257, 1000, 1025])
+    ),
     dtype=st.sampled_from(FLOATS),
     scale=st.sampled_from([0.5, 3, 40]),
     probabilities=st.booleans(),
@@ -91,7 +93,7 @@ def test_groups_find_plain_clusters(cuda):
 
 
 @given(
-    sizes=st.tuples(edges() | st.just(257), edges(), edges() | st.just(132)),
+    sizes=st.tuples(edges() | st.just(257), edges(), edges() | st.sampled_from([132, 264])),
     dtype=st.sampled_from(FLOATS),
     p=st.sampled_from([0, 0.1, 0.5, 1]),
     by_sample=st.booleans(),

@@ -34,8 +34,8 @@ def test_the_sanitisers_find_nothing():
         ("tile.h", "      __syncthreads();\n", "", "test_groups_find", "AssertionError"),
         (
             "groups.cu",
-            "lane() < rows",
-            "lane() <= rows",
+            "t < samples; t += 32",
+            "t <= samples; t += 32",
             "test_groups_find",
             "heap-buffer-overflow",
         ),

@@ -5,12 +5,51 @@
 
 namespace flashbald::gpu {
 
+// Of the probabilities that a lane has read: their extremes, and the worst distance from a sum
+// of 1.
+template <class Real>
+struct Range {
+  Real lowest = 0, highest = 0, drift = 0;
+
+  __device__ Range over(int lanes) const {
+    return {-max_lanes(-lowest, lanes), max_lanes(highest, lanes), max_lanes(drift, lanes)};
+  }
+};
+
+// Turns a sample's values into probabilities and returns their entropy, which is NaN for an invalid
+// row. `team` lanes share the row, and each(visit) visits this lane's values.
+template <class Real, class Each>
+__device__ Real normalise(bool probabilities, int team, Range<Real>& range, Each each) {
+  Real total = 0, product = 0;  // With weights v, the entropy is ln Σv − Σ v ln v / Σv.
+  if (probabilities) {
+    each([&](Real& x) {
+      range.lowest = min(range.lowest, x), range.highest = max(range.highest, x);
+      x = not_negative(x);
+      total += x, product += x * logarithm(x);
+    });
+  } else {
+    Real top = -INFINITY;
+    each([&](Real& x) { top = max(top, x); });
+    top = max_lanes(top, team);
+    each([&](Real& x) {
+      const Real exponent = x - top;
+      x = exponential(exponent);
+      total += x, product += x * max(exponent, Real(-1000));
+    });
+  }
+  total = sum_lanes(total, team), product = sum_lanes(product, team);
+  if (probabilities) range.drift = max(range.drift, max(total - 1, 1 - total));
+  const Real scale = reciprocal(total);
+  each([&](Real& x) { x = rounded_product(x, scale); });
+  return logarithm(total) - product * scale;
+}
+
 template <class Real>
 struct Point {
   int samples, classes;
   int pitch;  // odd, so that a lane for each sample meets no bank conflict
   Real* values;
-  Real lowest, highest, drift;  // of this lane's share of the values, if they are probabilities
+  Range<Real> range;
 
   static int64_t size(const Points& points) { return points.samples * ((points.classes | 1) + 1); }
   __device__ Real& p(int t, int c) const { return values[t * pitch + c]; }
@@ -39,36 +78,18 @@ struct Point {
     }
   }
 
-  // With weights v, the entropy is ln Σv − Σ v ln v / Σv. An invalid row makes it NaN.
   __device__ void normalise(bool probabilities) {
     const int team = classes <= 32 ? 1 : classes <= 256 ? 8 : 32, first = lane() % team;
-    lowest = highest = drift = 0;
+    range = {};
     for (int start = 0; start < samples; start += 32 / team) {
       // Lanes past the last sample have no classes, but take part in the shuffles.
       const int t = start + lane() / team, end = t < samples ? classes : 0;
-      Real total = 0, product = 0;
-      if (probabilities) {
-        for (int c = first; c < end; c += team) {
-          lowest = min(lowest, p(t, c)), highest = max(highest, p(t, c));
-          const Real weight = p(t, c) = not_negative(p(t, c));
-          total += weight, product += weight * logarithm(weight);
-        }
-      } else {
-        Real top = -INFINITY;
-        for (int c = first; c < end; c += team) top = max(top, p(t, c));
-        top = max_lanes(top, team);
-        for (int c = first; c < end; c += team) {
-          const Real below = p(t, c) - top, exponent = below < -1000 ? -1000 : below;
-          const Real weight = p(t, c) = exponential(exponent);
-          total += weight, product += weight * exponent;
-        }
-      }
-      total = sum_lanes(total, team), product = sum_lanes(product, team);
-      if (t >= samples) continue;
-      const Real scale = 1 / total;
-      for (int c = first; c < end; c += team) p(t, c) *= scale;
-      if (first == 0) entropy(t) = logarithm(total) - product * scale;
-      if (probabilities) drift = max(drift, max(total - 1, 1 - total));
+      Range<Real> widened = range;
+      const Real h = gpu::normalise(probabilities, team, widened, [&](auto visit) {
+        for (int c = first; c < end; c += team) visit(p(t, c));
+      });
+      if (t < samples) range = widened;
+      if (t < samples && first == 0) entropy(t) = h;
     }
   }
 };
@@ -79,8 +100,7 @@ __global__ void __launch_bounds__(kThreads)
                   Visit visit) {
   const int64_t own = int64_t(blockIdx.x) * kWarps + warp();
   Real* values = Shared ? shared_memory<Real>() + warp() * size : memory + own * size;
-  Point<Real> point{
-      int(points.samples), int(points.classes), int(points.classes | 1), values, 0, 0, 0};
+  Point<Real> point{int(points.samples), int(points.classes), int(points.classes | 1), values, {}};
   for (int64_t i = own; i < count; i += int64_t(gridDim.x) * kWarps) {
     const int64_t row = points.rows ? points.rows[first + i] : first + i;
     with_type(points.dtype, points.data,

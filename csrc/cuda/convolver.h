@@ -67,19 +67,11 @@ struct Convolution : Product {
 
 // `weight` is the step's, transposed. Outputs that `needed` drops are not written.
 inline Convolution convolution(const Step& step, const float* weight, const Pass& pass,
-                               Activations<float> x, Mask present, Mask needed, float* out) {
+                               Activations<float> x, Mask present, Mask needed,
+                               Activation activation, float* out) {
   const int64_t columns = step.out.area() * pass.pitch();
-  return {{pass.samples,
-           columns,
-           small(step.out.channels),
-           weight,
-           step.bias,
-           present.scale,
-           {Curve::identity, 1, 0, 0},
-           out,
-           step.out.channels * columns,
-           columns,
-           1},
+  return {{pass.samples, columns, small(step.out.channels), weight, step.bias, present.scale,
+           activation, out, step.out.channels * columns, columns, 1},
           x,
           step,
           pass.pitch(),
@@ -98,6 +90,7 @@ struct Summation {
   bool pooled;
   Mask present, needed;
   const float* bias;
+  Activation activation;
   float* out;
 
   __host__ __device__ int64_t squares() const {
@@ -105,7 +98,11 @@ struct Summation {
   }
 };
 
-template <class T = SquareTile<float>>
+struct alignas(8) Pair {
+  float first, second;
+};
+
+template <bool Pooled, class T = SquareTile<float>>
 __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant__ Summation job) {
   const int64_t pitch = job.pass.pitch(), samples = job.pass.samples;
   unsigned rest = blockIdx.x;
@@ -132,25 +129,31 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
       *shared_memory<typename T::Shared>(), int(job.present.channels),
       [&](int c) { return float(keep[c]); }, [&](int c) { return table[c * stride]; });
 
+  // A thread has all four positions of two points.
+  constexpr int kKept = Pooled ? 1 : 4;
   const float bias = job.bias[output], scale = job.present.scale;
+  float values[T::kRowsEach][2 * kKept];
+#pragma unroll
+  for (int i = 0; i < T::kRowsEach; ++i) {
+#pragma unroll
+    for (int j = 0; j < 2 * kKept; ++j) {
+      const float* sum = &tile.sum[i][j % 2 * 4];
+      const float top = max_or_nan(max_or_nan(sum[0], sum[1]), max_or_nan(sum[2], sum[3]));
+      values[i][j] = (Pooled ? top : sum[j / 2]) * scale + bias;
+    }
+  }
+  activate_all(job.activation, values);
+  float* out = job.out + (output * job.shape.area() + square * kKept) * pitch + first_point +
+               T::column(0) / 4;
 #pragma unroll
   for (int i = 0; i < T::kRowsEach; ++i) {
     const int64_t sample = first_sample + T::row(i);
     if (sample >= samples || !job.needed(sample, output)) continue;
 #pragma unroll
-    for (int j = 0; j < T::kColumnsEach; j += 4) {
-      const float* sum = &tile.sum[i][j];
-      float* to = job.out + (sample * job.shape.channels + output) * job.shape.area() * pitch +
-                  first_point + T::column(j) / 4;
-      if (job.pooled) {
-        const float top = max_or_nan(max_or_nan(sum[0], sum[1]), max_or_nan(sum[2], sum[3]));
-        to[square * pitch] = top * scale + bias;
-        continue;
-      }
-#pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        if (square * 4 + k < job.shape.area()) to[(square * 4 + k) * pitch] = sum[k] * scale + bias;
-      }
+    for (int k = 0; k < kKept; ++k) {
+      if (square * kKept + k >= job.shape.area()) break;
+      *reinterpret_cast<Pair*>(out + (sample * job.shape.size() + k) * pitch) = {
+          values[i][2 * k], values[i][2 * k + 1]};
     }
   }
 }
@@ -158,7 +161,8 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
 inline void sum_contributions(const Context& context, const Summation& job) {
   using T = SquareTile<float>;
   const int64_t blocks = ceil_div(job.pass.samples, T::kRows) * job.shape.channels * job.squares();
-  launch(context, sum_kernel<T>, blocks * (job.pass.pitch() / 32), sizeof(T::Shared), job);
+  launch(context, job.pooled ? sum_kernel<true> : sum_kernel<false>,
+         blocks * (job.pass.pitch() / 32), sizeof(T::Shared), job);
 }
 
 }  // namespace flashbald::gpu

@@ -5,7 +5,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
-#include <mma.h>
 
 #include <stdexcept>
 #include <string>
@@ -36,6 +35,10 @@ template <class... Arguments>
 void start(const Context& context, void (*kernel)(Arguments...), unsigned blocks, unsigned threads,
            size_t shared_bytes, Arguments... arguments) {
   check(cudaSetDevice(context.device));
+  if (shared_bytes > 48 << 10) {
+    const auto limit = cudaFuncAttributeMaxDynamicSharedMemorySize;
+    check(cudaFuncSetAttribute(kernel, limit, int(shared_bytes)));
+  }
   kernel<<<blocks, threads, shared_bytes, reinterpret_cast<cudaStream_t>(context.stream)>>>(
       arguments...);
   check(cudaGetLastError());
@@ -54,29 +57,57 @@ __device__ inline void round_to(BFloat16& to, float x) {
   to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(x));
 }
 
-// 16 x 16 x 16 products on tensor cores, which a whole warp calls together. Both operands have k
-// as their slow axis. Addresses are multiples of 32 bytes, and pitches of 16 bytes.
-template <class T>
-struct TensorCore {
-  using Native = std::conditional_t<std::is_same_v<T, Half>, __half, __nv_bfloat16>;
-  template <class Use, class... Rest>
-  using Fragment = nvcuda::wmma::fragment<Use, 16, 16, 16, Rest...>;
-  using Rows = Fragment<nvcuda::wmma::matrix_a, Native, nvcuda::wmma::col_major>;
-  using Columns = Fragment<nvcuda::wmma::matrix_b, Native, nvcuda::wmma::row_major>;
-  using Sums = Fragment<nvcuda::wmma::accumulator, float>;
+// Starts copying 16 aligned bytes to shared memory, or zeros if `real` is false.
+__device__ inline void copy_async(void* to, const void* from, bool real) {
+  const unsigned place = unsigned(__cvta_generic_to_shared(to)), bytes = real ? 16 : 0;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from), "r"(bytes)
+               : "memory");
+}
+// Closes a group of this thread's copies.
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Waits for all of this thread's groups but the latest `Pending`.
+template <int Pending>
+__device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
 
-  static __device__ void clear(Sums& sums) { nvcuda::wmma::fill_fragment(sums, 0.0f); }
-  template <class Operand>
-  static __device__ void load(Operand& to, const T* from, unsigned pitch) {
-    nvcuda::wmma::load_matrix_sync(to, reinterpret_cast<const Native*>(from), pitch);
+// The rest is called by a whole warp. With g = lane / 4 and t = lane % 4, a lane holds
+//   of A, 16 x 8 words: (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4)
+//   of B, 8 x 8 words:  (t, g), (t + 4, g)
+//   of the 16 x 8 sums: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)
+// A word is one float, of which 10 bits of fraction count, or two 16-bit values along k.
+
+// sums[n] += Σ_i a[i] b[i][n], on tensor cores.
+template <class T, int Terms, int N>
+__device__ void add_products(float (&sums)[N][4], const uint32_t (&a)[Terms][4],
+                             const uint32_t (&b)[Terms][N][2]) {
+#define FB_MMA(form)                                                                    \
+  asm("mma.sync.aligned." form " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])          \
+      : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[i][n][0]), "r"(b[i][n][1]))
+#pragma unroll
+  for (int i = 0; i < Terms; ++i) {
+#pragma unroll
+    for (int n = 0; n < N; ++n) {
+      if constexpr (std::is_same_v<T, float>) {
+        FB_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+      } else if constexpr (std::is_same_v<T, Half>) {
+        FB_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+      } else {
+        FB_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+      }
+    }
   }
-  static __device__ void add(Sums& sums, const Rows& rows, const Columns& columns) {
-    nvcuda::wmma::mma_sync(sums, rows, columns, sums);
-  }
-  // to[row * 16 + column]
-  static __device__ void store(float* to, const Sums& sums) {
-    nvcuda::wmma::store_matrix_sync(to, sums, 16, nvcuda::wmma::mem_row_major);
-  }
-};
+#undef FB_MMA
+}
+
+// Four 8 x 8 squares of 16-bit values. Lane 8i + r names row r of square i, in shared memory and
+// aligned to 16 bytes. to[i] gets rows 2t and 2t + 1 of that square's column g.
+__device__ inline void load_transposed(uint32_t (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(unsigned(__cvta_generic_to_shared(row)))
+               : "memory");
+}
 
 }  // namespace flashbald::gpu

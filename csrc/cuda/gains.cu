@@ -40,7 +40,7 @@ template <class Real>
 struct Shared {
   using T = SquareTile<Real>;
   typename T::Shared tile;
-  Real totals[kThreads / T::kAcross][T::kColumns];
+  Real totals[T::kDown][T::kColumns];
 };
 
 template <class Real>
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kThreads, 2) entropies_kernel(Pass<Real> pass)
   const unsigned parts = unsigned(ceil_div(pass.configurations, pass.part_rows));
   const int64_t part = blockIdx.x % parts, first_column = int64_t(blockIdx.x / parts) * T::kColumns;
   const int64_t end = min(pass.configurations, (part + 1) * pass.part_rows);
-  Real* totals = shared.totals[threadIdx.x / T::kAcross];  // Each thread has its own columns.
+  Real* totals = shared.totals[T::rank_down()];  // Each thread has its own columns.
 #pragma unroll
   for (int j = 0; j < T::kColumnsEach; ++j) totals[T::column(j)] = 0;
 

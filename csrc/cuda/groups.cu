@@ -12,31 +12,31 @@ namespace {
 using T = SquareTile<float>;
 constexpr int kRounds = 2;
 
-// The operands hold square roots, so their products are Bhattacharyya coefficients.
-__global__ void __launch_bounds__(kThreads)
-    assign_kernel(GroupsArgs args, const float* roots, const float* centres, int64_t count) {
-  const int64_t first_row = int64_t(blockIdx.x) * T::kRows;
-  // The overlap's bits above the centre's complement: the largest is the first of the best.
-  unsigned long long best[T::kRowsEach] = {};
-  for (int64_t first = 0; first < count; first += T::kColumns) {
-    const T tile = product(*shared_memory<T::Shared>(), int(args.samples), roots, first_row,
-                           args.configurations, centres, first, count);
+// Integer atomics give the same result in any order.
+using Word = unsigned long long;
+constexpr double kUnit = 0x1p-63;
+
+// The operands hold square roots, so their products are Bhattacharyya coefficients. `best` has an
+// overlap's bits above its centre's complement, so the largest is the first of the best.
+__global__ void __launch_bounds__(kThreads, 2)
+    assign_kernel(GroupsArgs args, const float* roots, const float* centres, int64_t count,
+                  Word* best) {
+  const unsigned across = unsigned(ceil_div(count, T::kColumns));
+  const int64_t first_row = int64_t(blockIdx.x / across) * T::kRows;
+  const int64_t first = int64_t(blockIdx.x % across) * T::kColumns;
+  const T tile = product(*shared_memory<T::Shared>(), int(args.samples), roots, first_row,
+                         args.configurations, centres, first, count);
+#pragma unroll
+  for (int i = 0; i < T::kRowsEach; ++i) {
+    Word own = 0;
 #pragma unroll
     for (int j = 0; j < T::kColumnsEach; ++j) {
       const uint32_t centre = uint32_t(min(first + T::column(j), count - 1));
-#pragma unroll
-      for (int i = 0; i < T::kRowsEach; ++i) {
-        const unsigned long long overlap = __float_as_uint(tile.sum[i][j]);
-        best[i] = max(best[i], overlap << 32 | ~centre);
-      }
+      own = max(own, Word(__float_as_uint(tile.sum[i][j])) << 32 | ~centre);
     }
-  }
-#pragma unroll
-  for (int i = 0; i < T::kRowsEach; ++i) {
-    const uint32_t centre = ~uint32_t(max_lanes(best[i], T::kAcross));
-    if (threadIdx.x % T::kAcross == 0 && first_row + T::row(i) < args.configurations) {
-      args.group[first_row + T::row(i)] = int32_t(centre);
-    }
+    own = max_lanes(own, 4);
+    const int64_t row = first_row + T::row(i);
+    if (lane() % 4 == 0 && row < args.configurations) atomicMax(best + row, own);
   }
 }
 
@@ -45,29 +45,29 @@ __global__ void __launch_bounds__(kThreads)
 int64_t groups(const GroupsArgs& given, const Context& context) {
   const GroupsArgs args = given;
   const int64_t rows = args.configurations, samples = args.samples;
-  const int64_t count = std::min(args.wanted, rows), runs = ceil_div(samples, 32);
+  const int64_t count = std::min(args.wanted, rows);
   float* roots = scratch<float>(context, samples * rows);
   float* centres = scratch<float>(context, samples * count);
+  Word *best = scratch<Word>(context, rows + count * samples), *sums = best + rows;
   split_joint<float>(context, args.joint, rows, samples, true, roots, nullptr);
   for_each(context, samples * count, [=] __device__(int64_t i) {
     centres[i] = roots[i / count * rows + i % count * rows / count];
   });
   for (int round = 0; round < kRounds; ++round) {
     if (round > 0) split_joint<float>(context, args.merged, count, samples, true, centres, nullptr);
-    launch(context, assign_kernel, ceil_div(rows, T::kRows), sizeof(T::Shared), args, roots,
-           centres, count);
-    // A warp adds up 32 samples of one group, taking its members in order.
-    for_each<32>(context, count * runs, [=] __device__(int64_t i) {
-      const int64_t group = i / runs, t = i % runs * 32 + lane();
-      double sum = 0;
-      for (int64_t first = 0; first < rows; first += 32) {
-        const bool member = first + lane() < rows && args.group[first + lane()] == group;
-        for (unsigned left = __ballot_sync(kAllLanes, member); left; left &= left - 1) {
-          if (t < samples) sum += args.joint[(first + __ffs(left) - 1) * samples + t];
-        }
+    for_each(context, rows + count * samples, [=] __device__(int64_t i) { best[i] = 0; });
+    launch(context, assign_kernel, ceil_div(rows, T::kRows) * ceil_div(count, T::kColumns),
+           sizeof(T::Shared), args, roots, centres, count, best);
+    // Mass is rounded up, as more of it can only raise a gain.
+    for_each<32>(context, rows, [=] __device__(int64_t m) {
+      const int64_t group = ~uint32_t(best[m]);
+      if (lane() == 0) args.group[m] = int32_t(group);
+      for (int64_t t = lane(); t < samples; t += 32) {
+        atomicAdd(sums + group * samples + t, Word(ceil(args.joint[m * samples + t] / kUnit)));
       }
-      if (t < samples) args.merged[group * samples + t] = sum;
     });
+    for_each(context, count * samples,
+             [=] __device__(int64_t i) { args.merged[i] = double(sums[i]) * kUnit; });
   }
   return count;
 }

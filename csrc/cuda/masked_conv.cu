@@ -8,6 +8,8 @@
 namespace flashbald::gpu {
 namespace {
 
+constexpr Activation kIdentity{Curve::identity, 1, 0, 0};
+
 class Chain {
  public:
   Chain(const MaskedConvArgs& args, const Context& context)
@@ -53,8 +55,9 @@ class Chain {
                         args_.steps[0].in.size(), buffers_[0]);
     x = advance(x, {pass.first_point, pass.points, 0, 1}, 0, plan_.shared);
     if (args_.x_sample_stride == 0) x.sample_stride = 0;
-    if (plan_.summed) x = sum(x, pass);
-    x = advance(x, pass, plan_.per_sample(), args_.depth);
+    int64_t next = plan_.per_sample();
+    if (plan_.summed) x = sum(x, pass, take_activation(next, args_.depth));
+    x = advance(x, pass, next, args_.depth);
     const int64_t size = args_.steps[args_.depth - 1].out.size();
     float* out = args_.out + (pass.first_point * args_.samples + pass.first_sample) * size;
     transpose<float>(context_, {pass.samples, size, size, pass.points, x.data, x.sample_stride,
@@ -62,6 +65,12 @@ class Chain {
   }
 
   float* other_buffer(Activations<float> x) const { return buffers_[x.data == buffers_[0]]; }
+
+  // The step at `next`, if it is an activation that can be a product's epilogue.
+  Activation take_activation(int64_t& next, int64_t end) const {
+    const bool follows = next < end && args_.steps[next].kind == StepKind::activate;
+    return follows ? args_.steps[next++].activation : kIdentity;
+  }
 
   Mask mask(int32_t index, const Pass& pass) const {
     return index < 0 ? Mask() : Mask(args_.steps[index], pass);
@@ -78,7 +87,8 @@ class Chain {
 
   Activations<float> advance(Activations<float> x, const Pass& pass, int64_t begin,
                              int64_t end) const {
-    for (int64_t i = begin; i < end; ++i) {
+    for (int64_t next = begin; next < end;) {
+      const int64_t i = next++;
       const Step& step = args_.steps[i];
       if (i + 1 < end && input_mask(args_.steps[i + 1], pass).keep) continue;
       const Mask present = step.kind == StepKind::mask ? Mask(step, pass) : input_mask(step, pass);
@@ -86,8 +96,8 @@ class Chain {
       const Mask needed = channel_mask(i < plan_.shared ? -1 : step.output_mask, pass);
       float* out = other_buffer(x);
       if (step.kind == StepKind::convolve) {
-        masked_product<FlatTile>(context_,
-                                 convolution(step, weights_[i], pass, x, present, needed, out));
+        masked_product<FlatTile>(context_, convolution(step, weights_[i], pass, x, present, needed,
+                                                       take_activation(next, end), out));
       } else {
         apply_by_channel(context_, step, pass, x, present, needed, out);
       }
@@ -96,15 +106,16 @@ class Chain {
     return x;
   }
 
-  Activations<float> sum(Activations<float> x, const Pass& pass) const {
+  Activations<float> sum(Activations<float> x, const Pass& pass, Activation activation) const {
     const Step& conv = args_.steps[plan_.shared + 1];
-    Convolution table = convolution(conv, weights_[plan_.shared + 1], pass, x, {}, {}, table_);
+    Convolution table =
+        convolution(conv, weights_[plan_.shared + 1], pass, x, {}, {}, kIdentity, table_);
     table.contributions = true, table.samples = conv.in.channels, table.bias = nullptr;
     masked_product<FlatTile>(context_, table);
     const Shape shape = args_.steps[plan_.per_sample() - 1].out;
-    sum_contributions(context_,
-                      {pass, table_, conv.out, shape, plan_.pooled, input_mask(conv, pass),
-                       channel_mask(conv.output_mask, pass), conv.bias, other_buffer(x)});
+    sum_contributions(
+        context_, {pass, table_, conv.out, shape, plan_.pooled, input_mask(conv, pass),
+                   channel_mask(conv.output_mask, pass), conv.bias, activation, other_buffer(x)});
     return {other_buffer(x), shape.size() * pass.pitch()};
   }
 

@@ -89,12 +89,16 @@ void run(const MaskedLinearArgs& args, const Context& context) {
         linear.sample_stride = layer.outputs, linear.output_stride = 1;
         linear.column_stride = args.samples * layer.outputs;
       }
-      if (layer.outputs <= 64) {
+      if (layer.outputs <= 64 && last) {
+        masked_product<FlatTile, Fours::none>(context, linear);
+      } else if (layer.outputs <= 64) {
         masked_product<FlatTile>(context, linear);
-      } else if (last && layer.outputs % 4 == 0) {
-        masked_product<SquareTile<float>, true>(context, linear);
-      } else {
+      } else if (!last) {
         masked_product<SquareTile<float>>(context, linear);
+      } else if (layer.outputs % 4 == 0) {
+        masked_product<SquareTile<float>, Fours::outputs>(context, linear);
+      } else {
+        masked_product<SquareTile<float>, Fours::none>(context, linear);
       }
       x = {linear.out, linear.sample_stride};
     }

@@ -5,10 +5,8 @@
 namespace flashbald::gpu {
 namespace {
 
-// A block makes kSide points by kSide outputs of one sample, and a warp 64 by 32 of them.
-constexpr int kSide = 128, kDepth = 32, kWindow = 1024;
-// The padding spreads the rows of a fragment over the banks.
-constexpr int kPitch = kSide + 8;
+// A block makes kPoints by kOutputs of one sample, and a warp 64 by 64 of them.
+constexpr int kPoints = 128, kOutputs = 256, kDepth = 32, kStages = 3, kWindow = 1024;
 
 template <class T>
 struct alignas(16) Eight {
@@ -31,136 +29,159 @@ struct Layer {
   int64_t out_point_stride;
 };
 
+// Rows are padded by one Eight, which spreads them over the banks.
 template <class T>
 struct Shared {
+  using Stage = Eight<T>[kDepth][(kPoints + kOutputs) / 8 + 1];  // for each k, points then outputs
   union {
-    Eight<T> operands[2][2][kDepth][kPitch / 8];  // [stage, points or outputs, k, index]
-    float sums[kWarps][16 * 16];
+    Stage stages[kStages];
+    Eight<T> results[kPoints][kOutputs / 8 + 1];
   };
   int terms[kWindow], counts[kWarps];
 };
 
-// Half of the threads carry inputs and half weights: eight of them for each of four k.
-template <class T, bool SharedMasks>
-struct Carrier {
+template <class T>
+struct Block {
+  using Stage = typename Shared<T>::Stage;
   const Layer<T>& layer;
-  const int side = threadIdx.x / 128, run = threadIdx.x % 16, start = threadIdx.x % 128 / 16 * 4;
-  const T* from;
-  int64_t pitch, first;
-  Eight<T> held[4];
+  Shared<T>& shared;
+  int64_t sample, first_point;
+  int first_output;
+  float sums[4][8][4];
 
-  __device__ Carrier(const Layer<T>& layer, int64_t sample, int64_t first_point, int first_output)
-      : layer(layer) {
-    pitch = side ? layer.weight_pitch : layer.pass.pitch();
-    first = min((side ? first_output : first_point) + run * 8, pitch - 8);
-    from = (side ? layer.weight : layer.x.data + sample * layer.x.sample_stride) + first;
+  __device__ uint32_t draw() const { return uint32_t(layer.first_sample + sample); }
+  static __device__ int top() { return warp() / 4 * 64; }
+  static __device__ int left() { return warp() % 4 * 64; }
+
+  // Eight threads copy each k's row.
+  __device__ void fetch(int step, int depth) const {
+    const int k = threadIdx.x / 8, piece = threadIdx.x % 8;
+    const bool listed = step * kDepth + k < depth;
+    const int64_t term = listed ? shared.terms[step * kDepth + k] : 0, pitch = layer.pass.pitch();
+    const T* x = layer.x.data + sample * layer.x.sample_stride + term * pitch + first_point;
+    const T* weight = layer.weight + term * layer.weight_pitch + first_output;
+    Eight<T>* to = shared.stages[step % kStages][k] + piece;
+#pragma unroll
+    for (int i = 0; i < kPoints; i += 64) {
+      const bool real = listed && first_point + i + piece * 8 < pitch;
+      copy_async(to + i / 8, real ? x + i + piece * 8 : x, real);
+    }
+#pragma unroll
+    for (int i = 0; i < kOutputs; i += 64) {
+      copy_async(to + (kPoints + i) / 8, weight + i + piece * 8, listed);
+    }
   }
 
-  __device__ void fetch(const int* terms, int k, int depth) {
+  // For independent masks. The stage holds the inputs from `unit` on.
+  __device__ void drop(Stage& stage, int unit) const {
+    const int point = threadIdx.x % kPoints;
+    const uint32_t position =
+        uint32_t(layer.positions[min(first_point + point, layer.pass.points - 1)]);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      held[i] = {};
-      if (k + start + i < depth) {
-        held[i] = *reinterpret_cast<const Eight<T>*>(from + terms[k + start + i] * pitch);
+    for (int i = 0; i < kDepth * kPoints / kThreads; i += 4) {
+      const int k = threadIdx.x / kPoints * (kDepth * kPoints / kThreads) + i;
+      const Words words = layer.dropout.draw(uint32_t(unit + k) / 4, 0, draw(), position);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (!layer.dropout.keeps(words.at[j])) stage[k + j][point / 8].at[point % 8] = {};
       }
     }
   }
 
-  // With independent masks every input is listed, so the first of them is `unit`.
-  __device__ void store(Shared<T>& shared, int stage, int unit, uint32_t sample) {
-    if (!SharedMasks && side == 0) {
+  __device__ void multiply(const Stage& stage) {
 #pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        const uint32_t position = uint32_t(layer.positions[min(first + j, layer.pass.points - 1)]);
-        const Words words = layer.dropout.draw(uint32_t(unit + start) / 4, 0, sample, position);
+    for (int k = 0; k < kDepth; k += 16) {
+      const Eight<T>* row = stage[k + lane() / 16 * 8 + lane() % 8] + lane() / 8 % 2;
+      uint32_t points[1][4], outputs[1][8][2];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          if (!layer.dropout.keeps(words.at[i])) held[i].at[j] = {};
-        }
+      for (int n = 0; n < 8; n += 2) {
+        uint32_t words[4];
+        load_transposed(words, row + (kPoints + left()) / 8 + n);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) outputs[0][n + i % 2][i / 2] = words[i];
+      }
+#pragma unroll
+      for (int m = 0; m < 4; ++m) {
+        load_transposed(points[0], row + top() / 8 + 2 * m);
+        add_products<T>(sums[m], points, outputs);
       }
     }
+  }
+
+  // Through shared memory, so that a warp writes one point's outputs at a time.
+  __device__ void write() const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) shared.operands[stage][side][start + i][run] = held[i];
+    for (int n = 0; n < 8; ++n) {
+      const int output = first_output + left() + 8 * n + lane() % 4 * 2, last = layer.outputs - 1;
+      const float bias[] = {layer.bias[min(output, last)], layer.bias[min(output + 1, last)]};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        T pair[2];
+        round_to(pair[0], sums[i / 2][n][i % 2 * 2] * layer.scale + bias[0]);
+        round_to(pair[1], sums[i / 2][n][i % 2 * 2 + 1] * layer.scale + bias[1]);
+        Eight<T>& to = shared.results[top() + 8 * i + lane() / 4][left() / 8 + n];
+        reinterpret_cast<uint32_t*>(&to)[lane() % 4] = pair[0].bits | uint32_t(pair[1].bits) << 16;
+      }
+    }
+    __syncthreads();
+    const int points = int(min(layer.pass.points - first_point, int64_t(kPoints)));
+    const int outputs = min(layer.outputs - first_output, kOutputs);
+    T* out =
+        layer.out + first_point * layer.out_point_stride + sample * layer.outputs + first_output;
+#pragma unroll 4
+    for (int point = warp(); point < points; point += kWarps) {
+      T* to = out + point * layer.out_point_stride;
+      if (layer.outputs % 8 != 0) {
+        for (int i = lane(); i < outputs; i += 32) to[i] = shared.results[point][i / 8].at[i % 8];
+      } else if (lane() * 8 < outputs) {
+        reinterpret_cast<Eight<T>*>(to)[lane()] = shared.results[point][lane()];
+      }
+    }
   }
 };
 
-// Writes a fragment's 16 x 16 sums: eight outputs of one point from each lane.
-template <class T>
-__device__ void write_sums(const Layer<T>& layer, const float* sums, int64_t sample,
-                           int64_t first_point, int first_output) {
-  const int64_t point = first_point + lane() / 2;
-  const int output = first_output + lane() % 2 * 8;
-  if (point >= layer.pass.points || output >= layer.outputs) return;
-  T* to = layer.out + point * layer.out_point_stride + sample * layer.outputs + output;
-  Eight<T> values;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const float bias = layer.bias[min(output + i, layer.outputs - 1)];
-    round_to(values.at[i], sums[lane() * 8 + i] * layer.scale + bias);
-    if (layer.outputs % 8 != 0 && output + i < layer.outputs) to[i] = values.at[i];
-  }
-  if (layer.outputs % 8 == 0) *reinterpret_cast<Eight<T>*>(to) = values;
-}
-
 template <class T, bool SharedMasks>
-__global__ void __launch_bounds__(kThreads, SharedMasks ? 2 : 1)
-    half_kernel(const __grid_constant__ Layer<T> layer) {
-  using Core = TensorCore<T>;
+__global__ void __launch_bounds__(kThreads) half_kernel(const __grid_constant__ Layer<T> layer) {
   Shared<T>& shared = *shared_memory<Shared<T>>();
-  const unsigned across = unsigned(ceil_div(layer.outputs, kSide));
-  const unsigned down = unsigned(ceil_div(layer.pass.points, kSide));
-  const int first_output = int(blockIdx.x % across) * kSide;
-  const int64_t first_point = int64_t(blockIdx.x / across % down) * kSide;
-  const int64_t sample = blockIdx.x / across / down;
-  const uint32_t draw = uint32_t(layer.first_sample + sample);
-  const int top = warp() / 4 * 64, left = warp() % 4 * 32;
-
-  typename Core::Sums sums[4][2];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) Core::clear(sums[i / 2][i % 2]);
-  Carrier<T, SharedMasks> carrier(layer, sample, first_point, first_output);
+  const unsigned across = unsigned(ceil_div(layer.outputs, kOutputs));
+  const unsigned down = unsigned(ceil_div(layer.pass.points, kPoints));
+  Block<T> block{layer,
+                 shared,
+                 blockIdx.x / across / down,
+                 int64_t(blockIdx.x / across % down) * kPoints,
+                 int(blockIdx.x % across) * kOutputs,
+                 {}};
   for (int first = 0; first < layer.inputs; first += kWindow) {
     const int depth = list_kept(
         shared.counts, first, min(first + kWindow, layer.inputs),
-        [&](int k) { return !SharedMasks || layer.dropout.keeps_shared(k, draw); },
+        [&](int k) { return !SharedMasks || layer.dropout.keeps_shared(k, block.draw()); },
         [&](int rank, int k) { shared.terms[rank] = k; });
-    for (int k = -kDepth, stage = 1; k < depth; k += kDepth, stage ^= 1) {
-      const int next = k + kDepth;
-      if (next < depth) carrier.fetch(shared.terms, next, depth);
-#pragma unroll
-      for (int step = 0; step < kDepth; step += 16) {
-        if (k < 0) break;
-        const auto& [points, outputs] = shared.operands[stage];
-        typename Core::Columns columns[2];
-        Core::load(columns[0], outputs[step][left / 8].at, kPitch);
-        Core::load(columns[1], outputs[step][left / 8 + 2].at, kPitch);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          typename Core::Rows rows;
-          Core::load(rows, points[step][top / 8 + 2 * i].at, kPitch);
-          Core::add(sums[i][0], rows, columns[0]);
-          Core::add(sums[i][1], rows, columns[1]);
-        }
+    const int steps = int(ceil_div(depth, kDepth));
+    for (int step = 1 - kStages; step < steps; ++step) {
+      if (step >= 0) {
+        await_copies<kStages - 2>();
+        __syncthreads();  // This step has landed, and the stage before it is free.
       }
-      if (next < depth) carrier.store(shared, stage ^ 1, first + next, draw);
-      __syncthreads();
+      if (step + kStages - 1 < steps) block.fetch(step + kStages - 1, depth);
+      commit_copies();
+      if (step < 0) continue;
+      if (!SharedMasks) {
+        block.drop(shared.stages[step % kStages], first + step * kDepth);
+        __syncthreads();
+      }
+      block.multiply(shared.stages[step % kStages]);
     }
+    __syncthreads();
   }
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    Core::store(shared.sums[warp()], sums[i / 2][i % 2]);
-    __syncwarp();
-    write_sums(layer, shared.sums[warp()], sample, first_point + top + i / 2 * 16,
-               first_output + left + i % 2 * 16);
-    __syncwarp();
-  }
+  block.write();
 }
 
 template <class T>
 void run(const MaskedLinearArgs& args, const Context& context) {
-  static_assert(sizeof(Shared<T>) <= kSharedBytes);
+  static_assert(sizeof(Shared<T>) <= 99 << 10, "more than compute capability 8.6 allows");
   const LinearLayer& linear = args.layers[0];
-  const int64_t inputs = linear.inputs, outputs = linear.outputs, pitch = round_up(outputs, 8);
+  const int64_t inputs = linear.inputs, outputs = linear.outputs,
+                pitch = round_up(outputs, kOutputs);
   const T* weight =
       transposed_weights(context, static_cast<const T*>(linear.weight), outputs, pitch, inputs);
   const bool by_sample = args.x_sample_stride != 0;
@@ -183,7 +204,7 @@ void run(const MaskedLinearArgs& args, const Context& context) {
         static_cast<T*>(args.out) + (pass.first_point * args.samples + pass.first_sample) * outputs,
         args.samples * outputs};
     launch(context, args.positions ? half_kernel<T, false> : half_kernel<T, true>,
-           pass.samples * ceil_div(pass.points, kSide) * ceil_div(outputs, kSide),
+           pass.samples * ceil_div(pass.points, kPoints) * ceil_div(outputs, kOutputs),
            sizeof(Shared<T>), layer);
   });
 }

@@ -44,36 +44,43 @@ __device__ int list_outputs(const Layer& layer, int64_t sample, int first,
   return min(total - first, T::kRows);
 }
 
-// Fours: whether a thread's runs of four outputs are adjacent in memory, aligned, and all needed.
-template <class T, bool Fours>
-__device__ void store_outputs(const Product& layer, const T& tile, int64_t sample,
-                              const int* outputs, int used, int64_t first_column) {
+// Which four values are adjacent in memory and aligned: columns, whose padding is then written too,
+// outputs, or none.
+enum class Fours { columns, outputs, none };
+
+template <Fours Along, class T>
+__device__ void store_outputs(const Product& layer, T& tile, int64_t sample, const int* outputs,
+                              int used, int64_t first_column) {
 #pragma unroll
-  for (int i = 0; i < T::kRowsEach; i += 4) {
-    int output[4];
-    float bias[4];
+  for (int i = 0; i < T::kRowsEach; ++i) {
+    const float bias = layer.bias ? layer.bias[outputs[min(T::row(i), used - 1)]] : 0;
+    for (float& sum : tile.sum[i]) sum = sum * layer.scale + bias;
+  }
+  activate_all(layer.activation, tile.sum);
+  first_column += T::column(0);
+  float* out = layer.out + sample * layer.sample_stride + first_column * layer.column_stride;
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      output[r] = outputs[min(T::row(i + r), used - 1)];
-      bias[r] = layer.bias ? layer.bias[output[r]] : 0;
-    }
+  for (int i = 0; i < T::kRowsEach; i += Along == Fours::outputs ? 4 : 1) {
+    if (T::row(i) >= used) break;
+    float* to = out + outputs[T::row(i)] * layer.output_stride;
 #pragma unroll
-    for (int j = 0; j < T::kColumnsEach; ++j) {
-      const int64_t column = first_column + T::column(j);
-      if (T::row(i) >= used || column >= layer.columns) continue;
-      float* to = layer.out + sample * layer.sample_stride + column * layer.column_stride;
-      Quad<float> quad;
+    for (int j = 0; j < T::kColumnsEach; j += Along == Fours::columns ? 4 : 1) {
+      if (first_column + j >= layer.columns) break;
+      if constexpr (Along == Fours::none) {
+        to[j * layer.column_stride] = tile.sum[i][j];
+      } else {
+        Quad<float> quad;
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        quad.at[r] = activate(layer.activation, tile.sum[i + r][j] * layer.scale + bias[r]);
-        if (!Fours && T::row(i + r) < used) to[output[r] * layer.output_stride] = quad.at[r];
+        for (int r = 0; r < 4; ++r) {
+          quad.at[r] = Along == Fours::columns ? tile.sum[i][j + r] : tile.sum[i + r][j];
+        }
+        *reinterpret_cast<Quad<float>*>(to + j * layer.column_stride) = quad;
       }
-      if (Fours) *reinterpret_cast<Quad<float>*>(to + output[0]) = quad;
     }
   }
 }
 
-template <class T, bool Fours, class Layer>
+template <class T, Fours Along, class Layer>
 __global__ void __launch_bounds__(kThreads, 2)
     masked_product_kernel(const __grid_constant__ Layer layer) {
   auto& shared = *shared_memory<ProductShared<T, Layer>>();
@@ -99,14 +106,14 @@ __global__ void __launch_bounds__(kThreads, 2)
         [&](int i) { return layer.input(column, shared.terms[i]); },
         [&](int i, Quad<float>& inputs) { layer.edit(column, first + i, inputs); });
   }
-  store_outputs<T, Fours>(layer, tile, sample, shared.outputs, used, first_column);
+  store_outputs<Along>(layer, tile, sample, shared.outputs, used, first_column);
 }
 
-template <class T, bool Fours = false, class Layer>
+template <class T, Fours Along = Fours::columns, class Layer>
 void masked_product(const Context& context, const Layer& layer) {
   static_assert(sizeof(ProductShared<T, Layer>) <= kSharedBytes);
   const int64_t tiles = ceil_div(layer.outputs, T::kRows) * ceil_div(layer.columns, T::kColumns);
-  launch(context, masked_product_kernel<T, Fours, Layer>, layer.samples * tiles,
+  launch(context, masked_product_kernel<T, Along, Layer>, layer.samples * tiles,
          sizeof(ProductShared<T, Layer>), layer);
 }
 

@@ -91,12 +91,34 @@ __device__ int list_kept(int (&counts)[kWarps], int begin, int end, Keep keep, P
 // The float32 forms are single instructions; their error is within ops.rounding.
 __device__ inline float exponential(float x) { return __expf(x); }
 __device__ inline double exponential(double x) { return exp(x); }
+__device__ inline float reciprocal(float x) { return __fdividef(1, x); }
+__device__ inline double reciprocal(double x) { return 1 / x; }
+// Never fused with a later sum, so that equal products have a difference of exactly 0.
+__device__ inline float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+__device__ inline double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 // Finite at 0, so that x * logarithm(x) needs no special case.
 __device__ inline float logarithm(float x) { return __logf(max(x, 1e-37f)); }
 __device__ inline double logarithm(double x) { return log(max(x, 1e-300)); }
 
 __device__ inline float activate(const Activation& f, float x) {
   return flashbald::activate(f, x, [](float z) { return expf(z); });
+}
+
+// The common curves skip the choice for each value, and the others share one copy of their code.
+__device__ __noinline__ inline float activate_rare(Activation f, float x) { return activate(f, x); }
+template <int Rows, int Columns>
+__device__ void activate_all(const Activation& f, float (&values)[Rows][Columns]) {
+  const auto each = [&](auto function) {
+#pragma unroll
+    for (int i = 0; i < Rows * Columns; ++i) {
+      values[i / Columns][i % Columns] = function(values[i / Columns][i % Columns]);
+    }
+  };
+  if (f.curve == Curve::clamp) {
+    each([&](float x) { return activate({Curve::clamp, f.scale, f.a, f.b}, x); });
+  } else if (f.curve != Curve::identity || f.scale != 1) {
+    each([&](float x) { return activate_rare(f, x); });
+  }
 }
 
 }  // namespace flashbald::gpu

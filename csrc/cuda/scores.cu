@@ -1,76 +1,159 @@
-// Every per-point score, in one pass over the predictions.
+// Every per-point score, in one pass over the predictions. Sums are of differences from the first
+// sample, so they are exactly zero for equal samples.
 #include "common/scores.h"
+
+#include <bit>
+
 #include "cuda/bundle.h"
 #include "cuda/operators.h"
 
 namespace flashbald::gpu {
 namespace {
 
-struct Scorer {
-  ScoresArgs args;
+// One lane's share of a point's classes.
+template <class Real>
+struct Summary {
+  Real share;  // 1 / T
+  Real entropy = 0, spread = 0, top = 0, second = 0;
 
-  // Sums are of differences from the first sample, so they are exactly zero for equal samples.
-  template <class Real>
-  __device__ void operator()(int64_t i, const Point<Real>& point) const {
-    const Real share = 1 / Real(point.samples);
-    // With few classes, several teams of lanes share out the samples.
-    const int width = min(point.classes, 32), teams = 32 / width, team = lane() / width;
-    Real entropy = 0, spread = 0, top = 0, second = 0;
-    for (int first = 0; first < point.classes; first += width) {
-      const int c = first + lane() % width;
-      const bool active = team < teams && c < point.classes;
-      const Real origin = active ? point.p(0, c) : 0;
-      Real own_sum = 0, own_squares = 0;
-      for (int t = team; active && t < point.samples; t += teams) {
-        const Real difference = point.p(t, c) - origin;
-        own_sum += difference, own_squares += difference * difference;
-      }
-      Real sum = own_sum, squares = own_squares;
-      for (int other = 1; other < teams; ++other) {
-        sum += __shfl_sync(kAllLanes, own_sum, lane() % width + other * width);
-        squares += __shfl_sync(kAllLanes, own_squares, lane() % width + other * width);
-      }
-      if (!active || team > 0) continue;
-      const Real shift = sum * share, mean = not_negative(origin + shift);
-      entropy -= mean * logarithm(mean);
-      spread += sqrt(not_negative(squares * share - shift * shift));
-      second = max(second, min(top, mean));
-      top = max(top, mean);
-    }
-    for (int offset = 16; offset > 0; offset /= 2) {
+  __device__ void add(Real origin, Real sum, Real squares) {
+    const Real shift = sum * share, mean = not_negative(origin + shift);
+    entropy -= mean * logarithm(mean);
+    spread += sqrt(not_negative(squares * share - shift * shift));
+    second = max(second, min(top, mean));
+    top = max(top, mean);
+  }
+
+  // Runs of `width` lanes hold all the classes between them. Lanes that `write` store point i.
+  __device__ void finish(const ScoresArgs& args, int64_t i, int width, Real expected,
+                         Range<Real> range, bool write) {
+    for (int offset = width / 2; offset > 0; offset /= 2) {
       const Real other_top = __shfl_xor_sync(kAllLanes, top, offset);
       second = max(max(second, __shfl_xor_sync(kAllLanes, second, offset)), min(top, other_top));
       top = max(top, other_top);
     }
-    Real excess = 0;
-    for (int t = lane(); t < point.samples; t += 32) excess += point.entropy(t) - point.entropy(0);
-    const Real expected = point.entropy(0) + sum_lanes(excess) * share;
-    entropy = sum_lanes(entropy), spread = sum_lanes(spread);
-
-    Real result[kScoreCount] = {};
-    finish_scores(result, entropy, expected, spread, top, second, Real(point.classes));
-    if (args.points.probabilities) {
-      result[kLowest] = -max_lanes(-point.lowest);
-      result[kHighest] = max_lanes(point.highest);
-      result[kDrift] = max_lanes(point.drift);
-    }
-    Real own = 0;
+    Real result[kScoreCount];
+    finish_scores(result, sum_lanes(entropy, width), expected, sum_lanes(spread, width), top,
+                  second, Real(args.points.classes));
+    result[kLowest] = range.lowest, result[kHighest] = range.highest, result[kDrift] = range.drift;
+    if (!write) return;
 #pragma unroll
-    for (int s = 0; s < kScoreCount; ++s) own = lane() == s ? result[s] : own;
-    if (lane() >= kScoreCount) return;
-    const int64_t at = lane() * args.points.count + i;
-    if (args.precise) {
-      static_cast<double*>(args.out)[at] = own;
-    } else {
-      static_cast<float*>(args.out)[at] = float(own);
+    for (int s = 0; s < kScoreCount; ++s) {
+      if (args.precise) {
+        static_cast<double*>(args.out)[s * args.points.count + i] = result[s];
+      } else {
+        static_cast<float*>(args.out)[s * args.points.count + i] = float(result[s]);
+      }
     }
   }
 };
 
+// For a point of any size and type, which a warp holds in memory.
+struct Scorer {
+  ScoresArgs args;
+
+  template <class Real>
+  __device__ void operator()(int64_t i, const Point<Real>& point) const {
+    Summary<Real> summary{1 / Real(point.samples)};
+    for (int c = lane(); c < point.classes; c += 32) {
+      Real sum = 0, squares = 0;
+      for (int t = 0; t < point.samples; ++t) {
+        const Real difference = point.p(t, c) - point.p(0, c);
+        sum += difference, squares += difference * difference;
+      }
+      summary.add(point.p(0, c), sum, squares);
+    }
+    Real excess = 0;
+    for (int t = lane(); t < point.samples; t += 32) excess += point.entropy(t) - point.entropy(0);
+    const Real expected = point.entropy(0) + sum_lanes(excess) * summary.share;
+    summary.finish(args, i, 32, expected, point.range.over(32), lane() == 0);
+  }
+};
+
+// In registers: a `team` of lanes holds one sample, `Each` classes to a lane, and a `crew` of lanes
+// goes through one point's samples.
+template <int Each>
+__global__ void __launch_bounds__(kThreads) streaming_kernel(ScoresArgs args, int team, int crew) {
+  const Points& points = args.points;
+  const int64_t i = int64_t(blockIdx.x) * (kThreads / crew) + threadIdx.x / crew;
+  const int64_t last = min(i, points.count - 1), row = points.rows ? points.rows[last] : last;
+  const int samples = int(points.samples), teams = crew / team, member = lane() % team;
+  const int held = (int(points.classes) - member + team - 1) / team;
+  const int64_t start = row * points.point_stride + member * points.class_stride;
+
+  float next[Each];
+  const auto fetch = [&](int t) {
+    with_type(points.dtype, points.data, [&](const auto* data) {
+      data += start + min(t, samples - 1) * points.sample_stride;
+#pragma unroll
+      for (int j = 0; j < Each; ++j) {
+        if (j < held) next[j] = float(data[j * (team * points.class_stride)]);
+      }
+    });
+  };
+  for (float& absent : next) absent = points.probabilities ? 0 : -INFINITY;
+
+  // The entropy comes after the classes.
+  float origin[Each + 1], sum[Each + 1] = {}, squares[Each] = {};
+  Range<float> range;
+  int t = lane() % crew / team;
+  fetch(t);
+  for (int first = 0; first < samples; first += teams, t += teams) {
+    float p[Each + 1];
+#pragma unroll
+    for (int j = 0; j < Each; ++j) p[j] = next[j];
+    if (first + teams < samples) fetch(t + teams);
+    p[Each] = normalise(points.probabilities, team, range, [&](auto visit) {
+#pragma unroll
+      for (int j = 0; j < Each; ++j) visit(p[j]);
+    });
+    if (first == 0) {
+#pragma unroll
+      for (int j = 0; j <= Each; ++j) {
+        origin[j] = __shfl_sync(kAllLanes, p[j], lane() / crew * crew + member);
+      }
+    }
+    if (t >= samples) continue;
+#pragma unroll
+    for (int j = 0; j <= Each; ++j) {
+      const float difference = p[j] - origin[j];
+      sum[j] += difference;
+      if (j < Each) squares[j] += difference * difference;
+    }
+  }
+  for (int offset = team; offset < crew; offset *= 2) {
+#pragma unroll
+    for (int j = 0; j <= Each; ++j) {
+      sum[j] += __shfl_xor_sync(kAllLanes, sum[j], offset);
+      if (j < Each) squares[j] += __shfl_xor_sync(kAllLanes, squares[j], offset);
+    }
+  }
+  Summary<float> summary{1 / float(samples)};
+#pragma unroll
+  for (int j = 0; j < Each; ++j) summary.add(origin[j], sum[j], squares[j]);
+  summary.finish(args, i, team, origin[Each] + sum[Each] * summary.share, range.over(crew),
+                 i < points.count && lane() % crew == 0);
+}
+
 }  // namespace
 
 void scores(const ScoresArgs& args, const Context& context) {
-  PointReader(context, args.points, args.precise).read(0, args.points.count, Scorer{args});
+  const Points& points = args.points;
+  if (args.precise || points.dtype == Dtype::float64 || points.classes > 32 * 32) {
+    return PointReader(context, points, args.precise).read(0, points.count, Scorer{args});
+  }
+  int team = int(std::min<size_t>(32, std::bit_ceil(size_t(ceil_div(points.classes, 16)))));
+  const int teams = int(std::bit_floor(size_t(std::clamp(small(points.samples) / 4, 1, 8))));
+  int crew = std::min(32, team * teams);
+  if (getenv("TEAM")) team = atoi(getenv("TEAM")), crew = atoi(getenv("CREW"));
+  const int64_t each = ceil_div(points.classes, team);
+  const auto kernel = each <= 2    ? streaming_kernel<2>
+                      : each <= 5  ? streaming_kernel<5>
+                      : each <= 10 ? streaming_kernel<10>
+                      : each <= 13 ? streaming_kernel<13>
+                      : each <= 16 ? streaming_kernel<16>
+                                   : streaming_kernel<32>;
+  launch(context, kernel, ceil_div(points.count, kThreads / crew), 0, args, team, crew);
 }
 
 }  // namespace flashbald::gpu

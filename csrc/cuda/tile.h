@@ -14,26 +14,34 @@ struct alignas(16) Quad {
 // columns, so operands should have k as their slow axis; any list of k is then as good as a range.
 template <class Real, int Rows, int Columns, int RowsEach, int ColumnsEach>
 class Tile {
-  static constexpr int kDepth = 8, kDown = Rows / RowsEach;
+  static constexpr int kDepth = 8, kWarpsAcross = Columns / (4 * ColumnsEach);
+  // The padding spreads four k over the banks.
+  template <int Side>
+  using Stage = Quad<Real>[kDepth][Side / 4 + 2];
 
  public:
   static constexpr int kRows = Rows, kColumns = Columns;
   static constexpr int kRowsEach = RowsEach, kColumnsEach = ColumnsEach;
-  static constexpr int kAcross = Columns / ColumnsEach;  // threads that hold the same rows
-  static_assert(kDown * kAcross == kThreads && kThreads % Rows == 0 && kThreads % Columns == 0);
+  static constexpr int kDown = Rows / RowsEach;  // threads that hold the same columns
+  static_assert(kDown * 4 * kWarpsAcross == kThreads);
+  static_assert(kThreads % Rows == 0 && kThreads % Columns == 0);
 
   // Two stages: one is multiplied while the next is loaded.
   struct Shared {
-    Quad<Real> a[2][kDepth][Rows / 4], b[2][kDepth][Columns / 4];
+    Stage<Rows> a[2];
+    Stage<Columns> b[2];
   };
 
   Real sum[RowsEach][ColumnsEach] = {};
 
-  // A thread's sums come in runs of four rows and four columns.
-  static __device__ int row(int i) { return (i / 4 * kDown + threadIdx.x / kAcross) * 4 + i % 4; }
-  static __device__ int column(int j) {
-    return (j / 4 * kAcross + threadIdx.x % kAcross) * 4 + j % 4;
+  // A thread's sums are runs of four rows, by adjacent columns. Four adjacent lanes share rows.
+  static __device__ int row(int i) {
+    return warp() / kWarpsAcross * 8 * RowsEach + i / 4 * 32 + lane() / 4 * 4 + i % 4;
   }
+  static __device__ int column(int j) {
+    return (warp() % kWarpsAcross * 4 + lane() % 4) * ColumnsEach + j;
+  }
+  static __device__ int rank_down() { return warp() / kWarpsAcross * 8 + lane() / 4; }
   static __device__ int loaded_row() { return threadIdx.x % Rows; }
   static __device__ int loaded_column() { return threadIdx.x % Columns; }
 
@@ -46,7 +54,7 @@ class Tile {
     for (int k = -kDepth, stage = 1; k < depth; k += kDepth, stage ^= 1) {
       const int next = k + kDepth;
       if (next < depth) rows.fetch(next, depth, a), columns.fetch(next, depth, b);
-      if (k >= 0) multiply(shared, stage);
+      if (k >= 0) multiply(shared.a[stage], shared.b[stage]);
       if (next < depth) {
         rows.store(shared.a[stage ^ 1], next, [](int, Quad<Real>&) {});
         columns.store(shared.b[stage ^ 1], next, edit_b);
@@ -82,7 +90,7 @@ class Tile {
     }
 
     template <class Edit>
-    __device__ void store(Quad<Real> (&to)[kDepth][Side / 4], int k, Edit edit) {
+    __device__ void store(Stage<Side>& to, int k, Edit edit) {
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         if (start(run) >= kDepth) break;
@@ -95,19 +103,44 @@ class Tile {
     }
   };
 
-  __device__ void multiply(const Shared& shared, int stage) {
+  __device__ void multiply(const Stage<Rows>& a, const Stage<Columns>& b)
+    requires std::is_same_v<Real, double>
+  {
 #pragma unroll
     for (int k = 0; k < kDepth; ++k) {
-      Quad<Real> a[RowsEach / 4], b[ColumnsEach / 4];
+      const Quad<Real> down = a[k][row(0) / 4], across = b[k][column(0) / 4];
 #pragma unroll
-      for (int i = 0; i < RowsEach; i += 4) a[i / 4] = shared.a[stage][k][row(i) / 4];
+      for (int i = 0; i < 16; ++i) sum[i / 4][i % 4] += down.at[i / 4] * across.at[i % 4];
+    }
+  }
+
+  // Tensor cores read 11 bits of a float, so each is split in two, and three products of the parts
+  // give float32's accuracy. They also round sums toward zero, so only one stage is summed there.
+  __device__ void multiply(const Stage<Rows>& a, const Stage<Columns>& b)
+    requires std::is_same_v<Real, float>
+  {
+    const auto split = [](float x, uint32_t& high, uint32_t& again, uint32_t& low) {
+      high = again = (__float_as_uint(x) + 0x1000u) & ~0x1FFFu;
+      low = __float_as_uint(x - __uint_as_float(high));
+    };
+    uint32_t across[3][4][2], down[3][4];
 #pragma unroll
-      for (int j = 0; j < ColumnsEach; j += 4) b[j / 4] = shared.b[stage][k][column(j) / 4];
+    for (int h = 0; h < 2; ++h) {
+      const Quad<float> quad = b[4 * h + lane() % 4][warp() % kWarpsAcross * 8 + lane() / 4];
 #pragma unroll
-      for (int i = 0; i < RowsEach; ++i) {
+      for (int n = 0; n < 4; ++n)
+        split(quad.at[n], across[0][n][h], across[2][n][h], across[1][n][h]);
+    }
 #pragma unroll
-        for (int j = 0; j < ColumnsEach; ++j) sum[i][j] += a[i / 4].at[i % 4] * b[j / 4].at[j % 4];
-      }
+    for (int i = 0; i < RowsEach; i += 2) {
+      const Quad<float> quads[] = {a[lane() % 4][row(i) / 4], a[4 + lane() % 4][row(i) / 4]};
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        split(quads[j / 2].at[i % 4 + j % 2], down[1][j], down[2][j], down[0][j]);
+      float part[4][4] = {};
+      add_products<float>(part, down, across);
+#pragma unroll
+      for (int j = 0; j < 16; ++j) sum[i + j / 8][j % 8] += part[j % 4][j / 4];
     }
   }
 };

@@ -19,13 +19,20 @@ namespace {
 
 constexpr unsigned kMostThreads = 1024, kStackBytes = 32 << 10;
 
+struct Copy {
+  void* to;
+  const void* from;
+  size_t group;
+};
 struct Fiber {
   ucontext_t context;
   bool runnable;
   std::unique_ptr<char[]> stack;
+  std::vector<Copy> copies;  // in flight
+  size_t groups;
 };
 struct Warp {
-  uint64_t values[2][32];  // A lane may give its next value before another has read the last.
+  Slot values[2][32];  // A lane may give its next value before another has read the last.
   unsigned arrived, round;
 };
 
@@ -60,6 +67,7 @@ void wait_or_release(bool last, unsigned first, unsigned count) {
 void live() {
   for (;;) {
     (*kernel)();
+    require(fibers[current].copies.empty(), "a thread ends with copies in flight");
     ++finished;
     wait_or_release(false, 0, 0);
   }
@@ -92,19 +100,36 @@ void block_barrier(int line) {
   wait_or_release(waiting == 0, 0, size);
 }
 
-const uint64_t* exchange(uint64_t value) {
+const Slot* exchange_bytes(const void* value, size_t size) {
   Warp& warp = warps[current / 32];
-  uint64_t* values = warp.values[warp.round % 2];
-  values[threadIdx.x % 32] = value;
+  Slot* values = warp.values[warp.round % 2];
+  std::memcpy(values[threadIdx.x % 32], value, size);
   warp.arrived = (warp.arrived + 1) % 32;
   warp.round += warp.arrived == 0;
   wait_or_release(warp.arrived == 0, current / 32 * 32, 32);
   return values;
 }
 
+void copy_async(void* to, const void* from, bool real) {
+  const auto bits = reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from);
+  require(bits % 16 == 0, "a copy is misaligned");
+  std::memset(to, 0xFF, 16);
+  fibers[current].copies.push_back({to, real ? from : nullptr, fibers[current].groups});
+}
+
+void commit_copies() { ++fibers[current].groups; }
+
+void land_copies(size_t pending) {
+  std::erase_if(fibers[current].copies, [&](const Copy& copy) {
+    if (copy.group + pending >= fibers[current].groups) return false;
+    copy.from ? std::memcpy(copy.to, copy.from, 16) : std::memset(copy.to, 0, 16);
+    return true;
+  });
+}
+
 void run_grid(unsigned blocks, unsigned threads, size_t shared_bytes,
               const std::function<void()>& body) {
-  require(blocks > 0 && threads <= kMostThreads && threads % 32 == 0 && shared_bytes <= 48 << 10,
+  require(blocks > 0 && threads <= kMostThreads && threads % 32 == 0 && shared_bytes <= 99 << 10,
           "a launch is past CUDA's limits");
   kernel = &body, size = threads, gridDim.x = blocks;
   // Of the exact size, for the sanitiser, and filled with NaN for each block.

@@ -1,6 +1,8 @@
 """A user's predictions: checked, told apart as logits or probabilities, and read in place."""
 
+import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,7 +77,7 @@ class Predictions:
     """Some points of an array. Methods number them from 0.
 
     Args:
-        rows: where the points are in the array; all of it by default.
+        rows: where the points are in the array, in rising order; all of it by default.
         positions: where they are in the pool, if that differs from `rows`.
         device: where to work, if not where the array is. An array that does not fit there streams
             through it.
@@ -98,8 +100,7 @@ class Predictions:
         self._kind = kind
         self._tolerance = sum_tolerance(self._values)
         size, self.samples, self.classes = map(int, self._values.shape)
-        rows = torch.arange(size, device="cpu") if rows is None else rows
-        self.positions = rows if positions is None else positions
+        self._positions = rows if positions is None else positions
         self.precise = self._values.dtype.itemsize >= 8
         self.device = devices.resolve(self._values.device if device is None else device)
         self.home = ops.home(self.device)
@@ -108,7 +109,8 @@ class Predictions:
             # An array that is not dense would first be copied on the host.
             fits = whole.is_contiguous() and devices.has_room(self.device, whole.nbytes)
             self._in_place = whole.to(self.device) if fits else None
-        self._rows = rows.to(self.home)
+        self._size = size if rows is None else len(rows)
+        self._rows = None if rows is None or len(rows) == size else rows.to(self.home)
         if kind is None:  # A first guess, which `survey` corrects.
             first = self.take(self.point(0)).cpu()
             self._probabilities = not self._out_of_range(first.min(), first.max())
@@ -116,14 +118,22 @@ class Predictions:
             self._probabilities = kind == "probs"
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._size
+
+    @cached_property
+    def positions(self) -> torch.Tensor:
+        given = self._positions
+        return torch.arange(len(self), device="cpu") if given is None else given
+
+    def _rows_of(self, points: torch.Tensor) -> torch.Tensor:
+        return points if self._rows is None else self._rows[points]
 
     def rounding(self, precise: bool) -> float:
         return ops.rounding(self.samples, self.classes, precise)
 
     def take(self, points: torch.Tensor) -> torch.Tensor:
         """A copy of the points' values on the device, in a type that the kernels read."""
-        rows = self._rows[points]
+        rows = self._rows_of(points)
         if self._in_place is not None:
             return self._in_place.index_select(0, rows.to(self.device))
         if isinstance(self._values, torch.Tensor):
@@ -148,7 +158,9 @@ class Predictions:
                 order = torch.arange(len(piece), device=self.home)
                 yield ops.Points(self.take(piece), order, self._probabilities)
             else:
-                yield ops.Points(self._in_place, self._rows[piece], self._probabilities)
+                yield ops.Points(
+                    self._in_place, self._rows_of(piece).contiguous(), self._probabilities
+                )
 
     def everyone(self) -> torch.Tensor:
         return torch.arange(len(self), device=self.home)
@@ -168,10 +180,12 @@ class Predictions:
                         return self.survey(score, precise, progress)
                     if (worst := float(table["drift"].max())) > drift:
                         drift, drifter = worst, done + int(table["drift"].argmax())
-                invalid = ~table["expected_entropy"].isfinite() | (
-                    table["lowest"] < -self._tolerance
-                )
-                if invalid.any() and (fault := self._fault(done + int(invalid.nonzero()[0]))):
+                suspect = table["expected_entropy"]
+                if self._probabilities:
+                    suspect = suspect.masked_fill(table["lowest"] < -self._tolerance, math.nan)
+                if not math.isfinite(suspect.sum()) and (
+                    fault := self._fault(done + int((~suspect.isfinite()).nonzero()[0]))
+                ):
                     raise ValueError(fault)
                 parts.append(table[score].clone())
                 done += len(piece.rows)
@@ -182,7 +196,7 @@ class Predictions:
                 f"{int(self.positions[drifter])} miss a sum of 1 by {drift:.2g}. "
                 'Pass kind="probs" to normalise them, or kind="logits"'
             )
-        return torch.cat(parts)
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def rescore(self, score: str, points: torch.Tensor) -> torch.Tensor:
         """One score for some points, in float64."""

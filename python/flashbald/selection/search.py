@@ -18,6 +18,8 @@ _REFINEMENT = 3.5
 _LEADERS = 8
 # Grouping costs about as much as evaluating this many candidate classes in full.
 _GROUPING_COST = 300
+# The multiply-adds that a GPU does in the time of the launches and round trips of one more stage.
+_GPU_STAGE = 1e10
 # How far a bound may be overstated for speed, as a share of the best gain.
 _COARSE_SLACK = 0.02
 _FULL_SLACK = 0.0005
@@ -63,9 +65,10 @@ class Search:
         wanted, slack, labels, first = float(_FIRST_GROUPS), _COARSE_SLACK, None, True
         while len(alive) > _LEADERS:
             level = mass
-            if 2.5 * wanted < len(mass) and len(alive) * self._pool.classes > _GROUPING_COST:
+            many = len(alive) * self._pool.classes > _GROUPING_COST and self._pays(alive, mass)
+            if 2.5 * wanted < len(mass) and many:
                 level, labels = ops.groups(mass, int(wanted), labels)
-            if first and len(alive) > 1024:
+            if first and len(alive) > 1024 and self._pays(alive, level):
                 # The most promising go first, so that their floor spares many of the rest.
                 early = self._bounds[alive].topk(max(256, len(alive) // 32), sorted=False)[1]
                 self._tighten(alive[early], level, slack)
@@ -80,6 +83,10 @@ class Search:
                 break
             wanted, slack, first = max(wanted, len(level)) * _REFINEMENT, slack / 2, False
         return alive
+
+    def _pays(self, points: torch.Tensor, level: torch.Tensor) -> bool:
+        """Whether these gains cost enough to add a stage that spares some of them."""
+        return level.is_cpu or len(points) * self._pool.classes * level.numel() > _GPU_STAGE
 
     def _contenders(self, points: torch.Tensor) -> torch.Tensor:
         return points[self._bounds[points] >= self._floor]

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -14,6 +15,7 @@
 #define __global__
 #define __device__
 #define __host__
+#define __noinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
 
@@ -33,9 +35,18 @@ extern Index threadIdx, blockIdx, gridDim;
 void run_grid(unsigned blocks, unsigned threads, size_t shared_bytes, const std::function<void()>&);
 void* block_memory();
 void block_barrier(int line);
-// Waits for the whole warp, and returns what each lane gave.
-const uint64_t* exchange(uint64_t value);
+using Slot = uint64_t[32];
+const Slot* exchange_bytes(const void* value, size_t size);
 void require(bool condition, const char* message);
+
+// Waits for the whole warp, and returns a function from a lane to what it gave.
+template <class T>
+auto exchange(const T& value) {
+  static_assert(sizeof(T) <= sizeof(Slot));
+  return [slots = exchange_bytes(&value, sizeof value)](unsigned lane) -> const T& {
+    return *reinterpret_cast<const T*>(slots[lane]);
+  };
+}
 
 template <class... Arguments>
 void start(const Context&, void (*kernel)(Arguments...), unsigned blocks, unsigned threads,
@@ -55,24 +66,24 @@ inline void __syncwarp() { exchange(0); }
 template <class T>
 T __shfl_sync(unsigned lanes, T value, int source) {
   require(lanes == ~0u && source >= 0 && source < 32, "a shuffle names the wrong lanes");
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, exchange(bits) + source, sizeof value);
-  return value;
+  return exchange(value)(source);
 }
 template <class T>
 T __shfl_xor_sync(unsigned lanes, T value, int flip) {
   return __shfl_sync(lanes, value, int(threadIdx.x % 32) ^ flip);
 }
 inline unsigned __ballot_sync(unsigned, bool vote) {
-  const uint64_t* votes = exchange(vote);
+  const auto votes = exchange(vote);
   unsigned bits = 0;
-  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(votes[lane]) << lane;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(votes(lane)) << lane;
   return bits;
 }
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
-inline int __ffs(unsigned bits) { return __builtin_ffs(int(bits)); }
+inline double __dmul_rn(double a, double b) { return a * b; }
+inline float __fdividef(float a, float b) { return a / b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __expf(float x) { return std::exp(x); }
 inline float __logf(float x) { return std::log(x); }
@@ -88,50 +99,61 @@ T min(T a, T b) {
   return a < b || b != b ? a : b;
 }
 
+inline void atomicMax(unsigned long long* to, unsigned long long x) { *to = max(*to, x); }
+inline void atomicAdd(unsigned long long* to, unsigned long long x) { *to += x; }
+
 inline void round_to(Half& to, float x) { to.bits = std::bit_cast<uint16_t>(_Float16(x)); }
 inline void round_to(BFloat16& to, float x) {
   const uint32_t bits = __float_as_uint(x);
   to.bits = uint16_t((bits + (x == x ? 0x7FFF + (bits >> 16 & 1) : 0)) >> 16);
 }
 
-// A lane holds a part of each fragment that differs from the part that any kernel reads back, as
-// the real layout is unspecified.
-template <class T>
-struct TensorCore {
-  struct Rows {
-    float at[16][8];
-  };
-  struct Columns {
-    float at[16];
-  };
-  struct Sums {
-    float at[8];
-  };
+// A copy spoils its destination at once, and lands only when it is waited for.
+void copy_async(void* to, const void* from, bool real);
+void commit_copies();
+void land_copies(size_t pending);
+template <int Pending>
+void await_copies() {
+  land_copies(Pending);
+}
 
-  static void clear(Sums& sums) { sums = {}; }
-  static void load(Rows& to, const T* from, unsigned pitch) {
-    check(from, pitch * sizeof(T));
-    for (unsigned i = 0; i < 128; ++i) to.at[i / 8][i % 8] = from[i / 8 * pitch + top() + i % 8];
+// The layouts are those of the PTX manual.
+template <class T, int Terms, int N>
+void add_products(float (&sums)[N][4], const uint32_t (&a)[Terms][4],
+                  const uint32_t (&b)[Terms][N][2]) {
+  struct {
+    uint32_t a[Terms][4], b[Terms][N][2];
+  } own;
+  std::memcpy(own.a, a, sizeof a), std::memcpy(own.b, b, sizeof b);
+  const auto lanes = exchange(own);
+  const auto dot = [](uint32_t x, uint32_t y) {
+    if constexpr (std::is_same_v<T, float>) {
+      return __uint_as_float(x & ~0x1FFFu) * __uint_as_float(y & ~0x1FFFu);
+    } else {
+      return T{uint16_t(x)} * T{uint16_t(y)} + T{uint16_t(x >> 16)} * T{uint16_t(y >> 16)};
+    }
+  };
+  const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (unsigned k = 0; k < 8; ++k) {
+    for (unsigned j = 0; j < 4; ++j) {
+      const auto &row = lanes(4 * g + k % 4), &column = lanes(4 * (2 * t + j % 2) + k % 4);
+      for (int i = 0; i < Terms; ++i) {
+        const uint32_t x = row.a[i][k / 4 * 2 + j / 2];
+        for (int n = 0; n < N; ++n) sums[n][j] += dot(x, column.b[i][n][k / 4]);
+      }
+    }
   }
-  static void load(Columns& to, const T* from, unsigned pitch) {
-    check(from, pitch * sizeof(T));
-    for (unsigned k = 0; k < 16; ++k) to.at[k] = from[k * pitch + threadIdx.x % 16];
-  }
-  static void add(Sums& sums, const Rows& rows, const Columns& columns) {
-    for (int i = 0; i < 128; ++i) sums.at[i % 8] += rows.at[i / 8][i % 8] * columns.at[i / 8];
-  }
-  static void store(float* to, const Sums& sums) {
-    require(reinterpret_cast<uintptr_t>(to) % 32 == 0, "a fragment is misaligned");
-    for (unsigned i = 0; i < 8; ++i) to[(top() + i) * 16 + threadIdx.x % 16] = sums.at[i];
-  }
+}
 
- private:
-  static unsigned top() { return threadIdx.x % 32 / 16 * 8; }
-  static void check(const void* data, size_t pitch_bytes) {
-    const auto address = reinterpret_cast<uintptr_t>(data);
-    require(address % 32 == 0 && pitch_bytes % 16 == 0, "a fragment is misaligned");
-    require(exchange(address)[0] == address, "lanes disagree on a fragment's address");
+inline void load_transposed(uint32_t (&to)[4], const void* row) {
+  require(reinterpret_cast<uintptr_t>(row) % 16 == 0, "a square's row is misaligned");
+  std::array<uint16_t, 8> own;
+  std::memcpy(&own, row, sizeof own);
+  const auto rows = exchange(own);
+  const unsigned g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (unsigned i = 0; i < 4; ++i) {
+    to[i] = rows(8 * i + 2 * t)[g] | uint32_t(rows(8 * i + 2 * t + 1)[g]) << 16;
   }
-};
+}
 
 }  // namespace flashbald::gpu
