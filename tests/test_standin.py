@@ -31,7 +31,13 @@ def test_the_sanitisers_find_nothing():
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "test", "symptom"),
     [
-        ("tile.h", "      __syncthreads();\n", "", "test_groups_find", "AssertionError"),
+        (
+            "parallel.h",
+            "__syncthreads();  // This step",
+            "//",
+            "test_groups_find",
+            "AssertionError",
+        ),
         (
             "groups.cu",
             "t < samples; t += 32",

@@ -57,12 +57,12 @@ struct Convolution : Product {
             int(step.down.source(position / step.out.width, 0)),
             int(step.across.source(position % step.out.width, 0))};
   }
-  __device__ float input(Column column, Term term) const {
+  __device__ const float* input(Column column, Term term) const {
     const int y = column.top + term.down, x = column.left + term.across, width = int(step.in.width);
     const bool inside = unsigned(y) < unsigned(step.in.height) && unsigned(x) < unsigned(width);
-    return inside ? column.x[(term.unit + y * width + x) * pitch] : 0;
+    return inside ? column.x + (term.unit + y * width + x) * pitch : nullptr;
   }
-  __device__ void edit(Column, int, Quad<float>&) const {}
+  __device__ void edit(int64_t, int64_t, int, const void*) const {}
 };
 
 // `weight` is the step's, transposed. Outputs that `needed` drops are not written.
@@ -86,6 +86,7 @@ inline Convolution convolution(const Step& step, const float* weight, const Pass
 struct Summation {
   Pass pass;
   const float* table;  // [input channels, *convolved, pitch]
+  float* keep;         // [input channels, padded(samples)], filled from `present`
   Shape convolved, shape;
   bool pooled;
   Mask present, needed;
@@ -114,20 +115,20 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
   const int64_t first_point = digit(pitch / 32) * 32, square = digit(job.squares());
   const int64_t output = digit(job.shape.channels), first_sample = int64_t(rest) * T::kRows;
 
-  const int corner = T::loaded_column() % 4;
+  const int corner = T::template loaded_column<1>() % 4;
   const int64_t y = square / job.shape.width * 2 + corner / 2,
                 x = square % job.shape.width * 2 + corner % 2;
   const int64_t position =
       job.pooled ? y * job.convolved.width + x : min(square * 4 + corner, job.convolved.area() - 1);
   const float* table = job.table + (output * job.convolved.area() + position) * pitch +
-                       first_point + T::loaded_column() / 4;
-  const uint8_t* keep =
-      job.present.keep + min(first_sample + T::loaded_row(), samples - 1) * job.present.channels;
+                       first_point + T::template loaded_column<1>() / 4;
+  const float* keep =
+      job.keep + min(first_sample + T::template loaded_row<4>(), padded(samples) - 4);
   const int64_t stride = job.convolved.size() * pitch;
   T tile;
-  tile.add(
+  tile.template add<4, 1>(
       *shared_memory<typename T::Shared>(), int(job.present.channels),
-      [&](int c) { return float(keep[c]); }, [&](int c) { return table[c * stride]; });
+      [&](int c) { return keep + c * padded(samples); }, [&](int c) { return table + c * stride; });
 
   // A thread has all four positions of two points.
   constexpr int kKept = Pooled ? 1 : 4;
@@ -160,6 +161,11 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
 
 inline void sum_contributions(const Context& context, const Summation& job) {
   using T = SquareTile<float>;
+  const int64_t samples = job.pass.samples;
+  for_each(context, job.present.channels * padded(samples), [=] __device__(int64_t i) {
+    const int64_t sample = i % padded(samples);
+    job.keep[i] = sample < samples && job.present(sample, i / padded(samples));
+  });
   const int64_t blocks = ceil_div(job.pass.samples, T::kRows) * job.shape.channels * job.squares();
   launch(context, job.pooled ? sum_kernel<true> : sum_kernel<false>,
          blocks * (job.pass.pitch() / 32), sizeof(T::Shared), job);

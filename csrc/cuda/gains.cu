@@ -14,7 +14,7 @@ struct Pass {
   int64_t configurations, samples, columns;
   const Real *posteriors, *weights;
   const double* marginal;  // [T]: Σ_m w_m r_m
-  Real* probabilities;     // [T, columns]
+  Real* probabilities;     // [T, padded(columns)]
   double* expected;        // [points]: marginal · h_x
   bool* varies;            // [points]: whether any sample differs from the first
   int64_t part_rows;       // configurations that one block sums over
@@ -25,11 +25,15 @@ struct Pass {
     bool differs = false;
     for (int at = lane(); at < point.samples * point.classes; at += 32) {
       const int t = at / point.classes, c = at % point.classes;
-      probabilities[t * columns + i * point.classes + c] = Real(point.p(t, c));
+      probabilities[t * padded(columns) + i * point.classes + c] = Real(point.p(t, c));
       differs |= point.p(t, c) != point.p(0, c);
     }
     double sum = 0;
-    for (int t = lane(); t < point.samples; t += 32) sum += marginal[t] * point.entropy(t);
+    for (int t = lane(); t < point.samples; t += 32) {
+      sum += marginal[t] * point.entropy(t);
+      for (int64_t c = columns; i == 0 && c < padded(columns); ++c)
+        probabilities[t * padded(columns) + c] = 0;
+    }
     sum = sum_lanes(sum);
     differs = __ballot_sync(kAllLanes, differs) != 0;
     if (lane() == 0) expected[i] = sum, varies[i] = differs;
@@ -82,7 +86,7 @@ void run(const GainsArgs& args, const Context& context) {
   const int64_t rows = args.configurations, count = args.points.count;
   const int64_t samples = args.points.samples, classes = args.points.classes;
   const double* joint = args.joint;
-  Real *posteriors = scratch<Real>(context, samples * rows),
+  Real *posteriors = scratch<Real>(context, samples * padded(rows)),
        *weights = scratch<Real>(context, rows);
   split_joint(context, joint, rows, samples, false, posteriors, weights);
   double* marginal = scratch<double>(context, samples);
@@ -106,7 +110,7 @@ void run(const GainsArgs& args, const Context& context) {
                   posteriors,
                   weights,
                   marginal,
-                  scratch<Real>(context, samples * most * classes),
+                  scratch<Real>(context, samples * padded(most * classes)),
                   scratch<double>(context, most),
                   scratch<bool>(context, most),
                   part_rows,

@@ -31,8 +31,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     Word own = 0;
 #pragma unroll
     for (int j = 0; j < T::kColumnsEach; ++j) {
-      const uint32_t centre = uint32_t(min(first + T::column(j), count - 1));
-      own = max(own, Word(__float_as_uint(tile.sum[i][j])) << 32 | ~centre);
+      const uint32_t centre = uint32_t(first + T::column(j));
+      if (centre < count) own = max(own, Word(__float_as_uint(tile.sum[i][j])) << 32 | ~centre);
     }
     own = max_lanes(own, 4);
     const int64_t row = first_row + T::row(i);
@@ -46,12 +46,13 @@ int64_t groups(const GroupsArgs& given, const Context& context) {
   const GroupsArgs args = given;
   const int64_t rows = args.configurations, samples = args.samples;
   const int64_t count = std::min(args.wanted, rows);
-  float* roots = scratch<float>(context, samples * rows);
-  float* centres = scratch<float>(context, samples * count);
+  float* roots = scratch<float>(context, samples * padded(rows));
+  float* centres = scratch<float>(context, samples * padded(count));
   Word *best = scratch<Word>(context, rows + count * samples), *sums = best + rows;
   split_joint<float>(context, args.joint, rows, samples, true, roots, nullptr);
-  for_each(context, samples * count, [=] __device__(int64_t i) {
-    centres[i] = roots[i / count * rows + i % count * rows / count];
+  for_each(context, samples * padded(count), [=] __device__(int64_t i) {
+    const int64_t t = i / padded(count), centre = i % padded(count);
+    centres[i] = centre < count ? roots[t * padded(rows) + centre * rows / count] : 0;
   });
   for (int round = 0; round < kRounds; ++round) {
     if (round > 0) split_joint<float>(context, args.merged, count, samples, true, centres, nullptr);

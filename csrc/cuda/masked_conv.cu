@@ -45,7 +45,11 @@ class Chain {
     for (float*& buffer : buffers_) {
       buffer = scratch<float>(context_, std::max(once, each * passes.samples) * passes.points);
     }
-    table_ = scratch<float>(context_, table_size_ * passes.points);
+    if (plan_.summed) {
+      table_ = scratch<float>(context_, table_size_ * passes.points);
+      keep_ =
+          scratch<float>(context_, args_.steps[plan_.shared].in.channels * padded(passes.samples));
+    }
     passes.each([&](const Pass& pass) { run(pass); });
   }
 
@@ -114,7 +118,7 @@ class Chain {
     masked_product<FlatTile>(context_, table);
     const Shape shape = args_.steps[plan_.per_sample() - 1].out;
     sum_contributions(
-        context_, {pass, table_, conv.out, shape, plan_.pooled, input_mask(conv, pass),
+        context_, {pass, table_, keep_, conv.out, shape, plan_.pooled, input_mask(conv, pass),
                    channel_mask(conv.output_mask, pass), conv.bias, activation, other_buffer(x)});
     return {other_buffer(x), shape.size() * pass.pitch()};
   }
@@ -124,7 +128,7 @@ class Chain {
   ChainPlan plan_;
   std::vector<const float*> weights_;
   int64_t table_size_ = 0;
-  float *buffers_[2] = {}, *table_ = nullptr;
+  float *buffers_[2] = {}, *table_ = nullptr, *keep_ = nullptr;
 };
 
 }  // namespace

@@ -8,7 +8,8 @@
 namespace flashbald::gpu {
 namespace {
 
-// Shared masks decide which terms are listed. Independent ones zero the inputs as they are loaded.
+// Shared masks decide which terms are listed. Independent ones zero the inputs once they are
+// loaded.
 template <bool Shared>
 struct Linear : Product {
   Activations<float> x;
@@ -19,10 +20,6 @@ struct Linear : Product {
 
   struct Term {
     int k;
-  };
-  struct Column {
-    const float* x;
-    uint32_t sample, position;
   };
 
   __device__ bool skips_outputs() const { return Shared && next.threshold > 0; }
@@ -35,16 +32,20 @@ struct Linear : Product {
     return !Shared || dropout.keeps_shared(k, first_sample + sample);
   }
   __device__ Term term(int k) const { return {k}; }
-  __device__ Column column(int64_t sample, int64_t point) const {
-    return {x.data + sample * x.sample_stride + point, uint32_t(first_sample + sample),
-            Shared ? 0 : uint32_t(positions[point])};
+  __device__ const float* column(int64_t sample, int64_t point) const {
+    return x.data + sample * x.sample_stride + point;
   }
-  __device__ float input(Column column, Term term) const { return column.x[term.k * pitch]; }
-  __device__ void edit(Column column, int k, Quad<float>& values) const {
+  __device__ const float* input(const float* column, Term term) const {
+    return column + term.k * pitch;
+  }
+
+  template <int Depth, int Quads>
+  __device__ void edit(int64_t sample, int64_t first_point, int unit,
+                       Quad<float> (&inputs)[Depth][Quads]) const {
     if (Shared) return;
-    const Words words = dropout.draw(uint32_t(k / 4), 0, column.sample, column.position);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) values.at[i] = dropout.keeps(words.at[i]) ? values.at[i] : 0;
+    drop_independently<Depth, (Quads - 2) * 4>(
+        dropout, first_sample + sample, positions + first_point, columns - first_point, unit,
+        [&](int k, int point) { inputs[k][point / 4].at[point % 4] = 0; });
   }
 };
 

@@ -6,7 +6,7 @@ namespace flashbald::gpu {
 namespace {
 
 // A block makes kPoints by kOutputs of one sample, and a warp 64 by 64 of them.
-constexpr int kPoints = 128, kOutputs = 256, kDepth = 32, kStages = 3, kWindow = 1024;
+constexpr int kPoints = 128, kOutputs = 256, kDepth = 32, kWindow = 1024;
 
 template <class T>
 struct alignas(16) Eight {
@@ -54,38 +54,29 @@ struct Block {
   static __device__ int left() { return warp() % 4 * 64; }
 
   // Eight threads copy each k's row.
-  __device__ void fetch(int step, int depth) const {
+  __device__ void fetch(Stage& stage, int step, int depth) const {
     const int k = threadIdx.x / 8, piece = threadIdx.x % 8;
     const bool listed = step * kDepth + k < depth;
     const int64_t term = listed ? shared.terms[step * kDepth + k] : 0, pitch = layer.pass.pitch();
     const T* x = layer.x.data + sample * layer.x.sample_stride + term * pitch + first_point;
     const T* weight = layer.weight + term * layer.weight_pitch + first_output;
-    Eight<T>* to = shared.stages[step % kStages][k] + piece;
+    Eight<T>* to = stage[k] + piece;
 #pragma unroll
     for (int i = 0; i < kPoints; i += 64) {
       const bool real = listed && first_point + i + piece * 8 < pitch;
-      copy_async(to + i / 8, real ? x + i + piece * 8 : x, real);
+      copy_async<16>(to + i / 8, real ? x + i + piece * 8 : nullptr);
     }
 #pragma unroll
     for (int i = 0; i < kOutputs; i += 64) {
-      copy_async(to + (kPoints + i) / 8, weight + i + piece * 8, listed);
+      copy_async<16>(to + (kPoints + i) / 8, listed ? weight + i + piece * 8 : nullptr);
     }
   }
 
   // For independent masks. The stage holds the inputs from `unit` on.
   __device__ void drop(Stage& stage, int unit) const {
-    const int point = threadIdx.x % kPoints;
-    const uint32_t position =
-        uint32_t(layer.positions[min(first_point + point, layer.pass.points - 1)]);
-#pragma unroll
-    for (int i = 0; i < kDepth * kPoints / kThreads; i += 4) {
-      const int k = threadIdx.x / kPoints * (kDepth * kPoints / kThreads) + i;
-      const Words words = layer.dropout.draw(uint32_t(unit + k) / 4, 0, draw(), position);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        if (!layer.dropout.keeps(words.at[j])) stage[k + j][point / 8].at[point % 8] = {};
-      }
-    }
+    drop_independently<kDepth, kPoints>(
+        layer.dropout, draw(), layer.positions + first_point, layer.pass.points - first_point, unit,
+        [&](int k, int point) { stage[k][point / 8].at[point % 8] = {}; });
   }
 
   __device__ void multiply(const Stage& stage) {
@@ -156,22 +147,13 @@ __global__ void __launch_bounds__(kThreads) half_kernel(const __grid_constant__ 
         shared.counts, first, min(first + kWindow, layer.inputs),
         [&](int k) { return !SharedMasks || layer.dropout.keeps_shared(k, block.draw()); },
         [&](int rank, int k) { shared.terms[rank] = k; });
-    const int steps = int(ceil_div(depth, kDepth));
-    for (int step = 1 - kStages; step < steps; ++step) {
-      if (step >= 0) {
-        await_copies<kStages - 2>();
-        __syncthreads();  // This step has landed, and the stage before it is free.
-      }
-      if (step + kStages - 1 < steps) block.fetch(step + kStages - 1, depth);
-      commit_copies();
-      if (step < 0) continue;
-      if (!SharedMasks) {
-        block.drop(shared.stages[step % kStages], first + step * kDepth);
-        __syncthreads();
-      }
-      block.multiply(shared.stages[step % kStages]);
-    }
-    __syncthreads();
+    pipeline(
+        int(ceil_div(depth, kDepth)),
+        [&](int step, int stage) { block.fetch(shared.stages[stage], step, depth); },
+        [&](int step, int stage) {
+          if (!SharedMasks) block.drop(shared.stages[stage], first + step * kDepth);
+          block.multiply(shared.stages[stage]);
+        });
   }
   block.write();
 }

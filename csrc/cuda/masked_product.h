@@ -92,19 +92,19 @@ __global__ void __launch_bounds__(kThreads, 2)
   if (used <= 0) return;
 
   T tile;
-  const float* weight = layer.weight + shared.outputs[min(T::loaded_row(), used - 1)];
-  const auto column =
-      layer.column(sample, min(first_column + T::loaded_column(), layer.columns - 1));
+  const float* weight = layer.weight + shared.outputs[min(T::template loaded_row<1>(), used - 1)];
+  const auto column = layer.column(
+      sample, min(first_column + T::template loaded_column<4>(), padded(layer.columns) - 4));
   for (int first = layer.begin(sample); first < layer.end(sample); first += kWindow) {
     const int depth = list_kept(
         shared.counts, first, min(first + kWindow, layer.end(sample)),
         [&](int k) { return layer.has(sample, k); },
         [&](int rank, int k) { shared.terms[rank] = layer.term(k); });
-    tile.add(
+    tile.template add<1, 4>(
         shared.tile, depth,
-        [&](int i) { return weight[int64_t(shared.terms[i].k) * layer.outputs]; },
+        [&](int i) { return weight + int64_t(shared.terms[i].k) * layer.outputs; },
         [&](int i) { return layer.input(column, shared.terms[i]); },
-        [&](int i, Quad<float>& inputs) { layer.edit(column, first + i, inputs); });
+        [&](int i, auto& inputs) { layer.edit(sample, first_column, first + i, inputs); });
   }
   store_outputs<Along>(layer, tile, sample, shared.outputs, used, first_column);
 }

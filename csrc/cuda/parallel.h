@@ -88,6 +88,28 @@ __device__ int list_kept(int (&counts)[kWarps], int begin, int end, Keep keep, P
   return total;
 }
 
+// The whole block calls use(step, stage) for each step, once the copies that fetch(step, stage)
+// started have landed. Later steps are in flight meanwhile. It ends with a barrier.
+inline constexpr int kStages = 3;
+template <class Fetch, class Use>
+__device__ void pipeline(int steps, Fetch fetch, Use use) {
+#pragma unroll
+  for (int step = 0; step < kStages - 1; ++step) {
+    if (step < steps) fetch(step, step);
+    commit_copies();
+  }
+#pragma unroll 1
+  for (int step = 0, stage = 0, vacant = kStages - 1; step < steps; ++step) {
+    await_copies<kStages - 2>();
+    __syncthreads();  // This step has landed, and the one before it is done with.
+    if (step + kStages - 1 < steps) fetch(step + kStages - 1, vacant);
+    commit_copies();
+    use(step, stage);
+    vacant = stage, stage = stage == kStages - 1 ? 0 : stage + 1;
+  }
+  __syncthreads();
+}
+
 // The float32 forms are single instructions; their error is within ops.rounding.
 __device__ inline float exponential(float x) { return __expf(x); }
 __device__ inline double exponential(double x) { return exp(x); }

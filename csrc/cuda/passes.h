@@ -47,6 +47,25 @@ class Passes {
   int64_t all_points_, all_samples_;
 };
 
+// The whole block calls zero(k, point) for each dropped one of the `Depth` inputs from `unit` on,
+// in a tile of `Points` points of which `left` exist. It ends with a barrier.
+template <int Depth, int Points, class Zero>
+__device__ void drop_independently(Dropout dropout, int64_t sample, const int64_t* positions,
+                                   int64_t left, int unit, Zero zero) {
+  constexpr int kEach = Depth * Points / kThreads;
+  const int point = threadIdx.x % Points, first = threadIdx.x / Points * kEach;
+  const uint32_t position = point < left ? uint32_t(positions[point]) : 0;
+#pragma unroll
+  for (int i = 0; i < kEach; i += 4) {
+    const Words words = dropout.draw(uint32_t(unit + first + i) / 4, 0, uint32_t(sample), position);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      if (!dropout.keeps(words.at[j])) zero(first + i + j, point);
+    }
+  }
+  __syncthreads();
+}
+
 // The pass's part of an [N, T, units] input.
 template <class T>
 Activations<T> read_input(const Context& context, const Pass& pass, const T* x,

@@ -26,10 +26,9 @@ class Tile {
   static_assert(kDown * 4 * kWarpsAcross == kThreads);
   static_assert(kThreads % Rows == 0 && kThreads % Columns == 0);
 
-  // Two stages: one is multiplied while the next is loaded.
   struct Shared {
-    Stage<Rows> a[2];
-    Stage<Columns> b[2];
+    Stage<Rows> a[kStages];
+    Stage<Columns> b[kStages];
   };
 
   Real sum[RowsEach][ColumnsEach] = {};
@@ -42,66 +41,52 @@ class Tile {
     return (warp() % kWarpsAcross * 4 + lane() % 4) * ColumnsEach + j;
   }
   static __device__ int rank_down() { return warp() / kWarpsAcross * 8 + lane() / 4; }
-  static __device__ int loaded_row() { return threadIdx.x % Rows; }
-  static __device__ int loaded_column() { return threadIdx.x % Columns; }
 
-  // a(k) and b(k) give this thread's loaded row and column. edit_b(k, quad) may change the values
-  // of b from k, a multiple of 4, on. It ends with a barrier.
-  template <class A, class B, class Edit>
-  __device__ void add(Shared& shared, int depth, A a, B b, Edit edit_b) {
-    Loader<Rows> rows;
-    Loader<Columns> columns;
-    for (int k = -kDepth, stage = 1; k < depth; k += kDepth, stage ^= 1) {
-      const int next = k + kDepth;
-      if (next < depth) rows.fetch(next, depth, a), columns.fetch(next, depth, b);
-      if (k >= 0) multiply(shared.a[stage], shared.b[stage]);
-      if (next < depth) {
-        rows.store(shared.a[stage ^ 1], next, [](int, Quad<Real>&) {});
-        columns.store(shared.b[stage ^ 1], next, edit_b);
-      }
-      __syncthreads();
-    }
+  // A thread copies `Width` adjacent rows or columns, from this one on: one, or an aligned `kWide`.
+  static constexpr int kWide = 16 / sizeof(Real);
+  template <int Width>
+  static __device__ int loaded_row() {
+    return threadIdx.x * Width % Rows;
+  }
+  template <int Width>
+  static __device__ int loaded_column() {
+    return threadIdx.x * Width % Columns;
   }
 
-  template <class A, class B>
+  // a(k) and b(k) point to this thread's loaded rows and columns, or are null for zeros. Once the
+  // terms from k on have landed, the block calls edit(k, their columns). It ends with a barrier.
+  template <int WidthA, int WidthB, class A, class B, class Edit>
+  __device__ void add(Shared& shared, int depth, A a, B b, Edit edit) {
+    pipeline(
+        int(ceil_div(depth, kDepth)),
+        [&](int step, int stage) {
+          fetch<Rows, WidthA>(shared.a[stage], step * kDepth, depth, a);
+          fetch<Columns, WidthB>(shared.b[stage], step * kDepth, depth, b);
+        },
+        [&](int step, int stage) {
+          edit(step * kDepth, shared.b[stage]);
+          multiply(shared.a[stage], shared.b[stage]);
+        });
+  }
+
+  template <int WidthA, int WidthB, class A, class B>
   __device__ void add(Shared& shared, int depth, A a, B b) {
-    add(shared, depth, a, b, [](int, Quad<Real>&) {});
+    add<WidthA, WidthB>(shared, depth, a, b, [](int, Stage<Columns>&) {});
   }
 
  private:
-  // A thread carries runs of four k from global to shared memory.
-  template <int Side>
-  struct Loader {
-    static constexpr int kRuns = int(ceil_div(Side * kDepth / 4, kThreads));
-    Quad<Real> held[kRuns];
-
-    static __device__ int start(int run) { return (run * kThreads + threadIdx.x) / Side * 4; }
-
-    template <class Load>
-    __device__ void fetch(int k, int depth, Load load) {
+  template <int Side, int Width, class Source>
+  static __device__ void fetch(Stage<Side>& to, int first, int depth, Source source) {
+    constexpr int kTogether = kThreads * Width / Side;
+    static_assert(kDepth % kTogether == 0);
+    const unsigned index = threadIdx.x * Width % Side;
 #pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int at = k + start(run) + i;
-          held[run].at[i] = start(run) < kDepth && at < depth ? load(at) : 0;
-        }
-      }
+    for (int i = 0; i < kDepth; i += kTogether) {
+      const int k = i + threadIdx.x * Width / Side;
+      copy_async<Width * sizeof(Real)>(&to[k][index / 4].at[index % 4],
+                                       first + k < depth ? source(first + k) : nullptr);
     }
-
-    template <class Edit>
-    __device__ void store(Stage<Side>& to, int k, Edit edit) {
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        if (start(run) >= kDepth) break;
-        edit(k + start(run), held[run]);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          to[start(run) + i][threadIdx.x % Side / 4].at[threadIdx.x % 4] = held[run].at[i];
-        }
-      }
-    }
-  };
+  }
 
   __device__ void multiply(const Stage<Rows>& a, const Stage<Columns>& b)
     requires std::is_same_v<Real, double>
@@ -150,17 +135,22 @@ using SquareTile =
     std::conditional_t<sizeof(Real) == 4, Tile<float, 128, 128, 8, 8>, Tile<double, 64, 64, 4, 4>>;
 using FlatTile = Tile<float, 32, 256, 4, 8>;
 
-// The whole of a tile's product, for operands that are [depth, rows] and [depth, columns] arrays.
-// Rows and columns past the end repeat the last.
+// Operands of `product` are [depth, padded(rows)] arrays, with zeros for padding.
+FB_INLINE int64_t padded(int64_t rows) { return round_up(rows, 4); }
+
+// The whole of a tile's product. Rows and columns past the end hold some finite value.
 template <class Real>
 __device__ SquareTile<Real> product(typename SquareTile<Real>::Shared& shared, int depth,
                                     const Real* a, int64_t first_row, int64_t rows, const Real* b,
                                     int64_t first_column, int64_t columns) {
-  SquareTile<Real> tile;
-  a += min(first_row + tile.loaded_row(), rows - 1);
-  b += min(first_column + tile.loaded_column(), columns - 1);
-  tile.add(
-      shared, depth, [&](int k) { return a[k * rows]; }, [&](int k) { return b[k * columns]; });
+  using T = SquareTile<Real>;
+  constexpr int kWide = T::kWide;
+  T tile;
+  rows = padded(rows), columns = padded(columns);
+  a += min(first_row + T::template loaded_row<kWide>(), rows - kWide);
+  b += min(first_column + T::template loaded_column<kWide>(), columns - kWide);
+  tile.template add<kWide, kWide>(
+      shared, depth, [&](int k) { return a + k * rows; }, [&](int k) { return b + k * columns; });
   return tile;
 }
 

@@ -22,7 +22,7 @@ constexpr unsigned kMostThreads = 1024, kStackBytes = 32 << 10;
 struct Copy {
   void* to;
   const void* from;
-  size_t group;
+  size_t bytes, group;
 };
 struct Fiber {
   ucontext_t context;
@@ -110,11 +110,11 @@ const Slot* exchange_bytes(const void* value, size_t size) {
   return values;
 }
 
-void copy_async(void* to, const void* from, bool real) {
+void start_copy(void* to, const void* from, size_t bytes) {
   const auto bits = reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from);
-  require(bits % 16 == 0, "a copy is misaligned");
-  std::memset(to, 0xFF, 16);
-  fibers[current].copies.push_back({to, real ? from : nullptr, fibers[current].groups});
+  require(bits % bytes == 0, "a copy is misaligned");
+  std::memset(to, 0xFF, bytes);
+  fibers[current].copies.push_back({to, from, bytes, fibers[current].groups});
 }
 
 void commit_copies() { ++fibers[current].groups; }
@@ -122,7 +122,7 @@ void commit_copies() { ++fibers[current].groups; }
 void land_copies(size_t pending) {
   std::erase_if(fibers[current].copies, [&](const Copy& copy) {
     if (copy.group + pending >= fibers[current].groups) return false;
-    copy.from ? std::memcpy(copy.to, copy.from, 16) : std::memset(copy.to, 0, 16);
+    copy.from ? std::memcpy(copy.to, copy.from, copy.bytes) : std::memset(copy.to, 0, copy.bytes);
     return true;
   });
 }
