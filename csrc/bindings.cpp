@@ -86,10 +86,10 @@ void bind_arguments(py::module_& m) {
                        Activation activation) {
         return LinearLayer{dropout, scale, weight, bias, shape[1], shape[0], activation};
       }));
-  py::class_<Step>(m, "Step").def(
-      py::init([](StepKind kind, Triple in, Triple out, Quad down, Quad across, Address weight,
-                  Address bias, Activation activation, Address keep, bool by_channel, float rate,
-                  float scale, int32_t input_mask, int32_t output_mask) {
+  py::class_<Step>(m, "Step").def(py::init(
+      [](StepKind kind, Triple in, Triple out, Quad down, Quad across, Address weight, Address bias,
+         Activation activation, Address keep, Dropout dropout, bool by_channel, float rate,
+         float scale, int32_t input_mask, int32_t output_mask) {
         return Step{kind,
                     std::bit_cast<Shape>(in),
                     std::bit_cast<Shape>(out),
@@ -99,6 +99,7 @@ void bind_arguments(py::module_& m) {
                     bias,
                     activation,
                     keep,
+                    dropout,
                     by_channel,
                     rate,
                     scale,
@@ -151,12 +152,13 @@ void bind_operators(py::module_& m) {
                          positions, layers.data(), std::ssize(layers), out},
                         context);
       });
-  def("masked_conv", [](const Backend& b, const Context& context, Address x, Pair strides,
-                        Pair shape, std::vector<Step> steps, Address out) {
-    b.masked_conv(
-        {x, strides[0], strides[1], shape[0], shape[1], steps.data(), std::ssize(steps), out},
-        context);
-  });
+  def("masked_conv",
+      [](const Backend& b, const Context& context, Address x, Pair strides, Pair shape,
+         int64_t first_sample, Address positions, std::vector<Step> steps, Address out) {
+        b.masked_conv({x, strides[0], strides[1], shape[0], shape[1], first_sample, positions,
+                       steps.data(), std::ssize(steps), out},
+                      context);
+      });
 }
 
 }  // namespace

@@ -26,10 +26,19 @@ def test_perceptrons(network, points, masks):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.usefixtures("always_fuse", "backend")
 @settings(max_examples=100)
-@given(convolutional(), edges(most=65), st.sampled_from([2, 30]))
-def test_convolutions(network, points, samples):
+@given(convolutional(), edges(most=65), st.sampled_from([2, 30]), st.booleans())
+def test_convolutions(network, points, samples, shared):
     model, shape = network
-    assert_equals_reference(model, torch.randn(points, *shape), samples, 1e-4)
+    masks = "shared" if shared else "independent"
+    assert_equals_reference(model, torch.randn(points, *shape), samples, 1e-4, masks=masks)
+
+
+@pytest.mark.parametrize("make", [models.mnist_cnn, models.emnist_cnn])
+@pytest.mark.parametrize("samples", [2, 30])
+def test_independent_channel_masks_are_fused(backend, make, samples):
+    model, x = make(), torch.randn(70, 1, 28, 28)
+    assert set(levels(model, x, masks="independent").values()) == {"fused"}
+    assert_equals_reference(model, x, samples, masks="independent", chunk_size=40)
 
 
 @pytest.mark.parametrize(

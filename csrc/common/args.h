@@ -161,6 +161,7 @@ struct Step {
   const float* bias;    // [out.channels]
   Activation activation;
   const uint8_t* keep;  // mask: [T, channels] or [T, channels, height, width]
+  Dropout dropout;      // draws a mask by channel for each point, if there are `positions`
   bool by_channel;
   float rate, scale;  // the chance of dropping, and the factor on what is kept
   // The mask step just before, if this step applies it itself, and a later one that discards some
@@ -172,6 +173,9 @@ struct MaskedConvArgs {
   const float* x;  // [N, T, channels, height, width], with strides as in MaskedLinearArgs
   int64_t x_point_stride, x_sample_stride;
   int64_t points, samples;
+  // For masks that are drawn here, as in MaskArgs. On a CPU only, and no step may then name a mask.
+  int64_t first_sample;
+  const int64_t* positions;
   const Step* steps;
   int64_t depth;
   float* out;  // [N, T, channels, height, width]

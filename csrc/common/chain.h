@@ -39,6 +39,7 @@ struct ChainPlan {
     };
     const Step* pool = shared + 2 < args.depth ? &steps[shared + 2] : nullptr;
     pooled = pool && pool->kind == StepKind::max_pool && halves(pool->down) && halves(pool->across);
+    if (args.positions) return;
     const bool skips = conv.output_mask >= 0 && steps[conv.output_mask].by_channel;
     kept_pairs = (1 - steps[shared].rate) * (skips ? 1 - steps[conv.output_mask].rate : 1);
   }

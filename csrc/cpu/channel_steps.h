@@ -62,4 +62,28 @@ inline void apply_by_channel(const Step& step, Kept present, Kept needed, const 
   }
 }
 
+// For a block's own masks: what each channel is multiplied by. `to` is filled to a multiple of 4.
+inline void draw_factors(const Step& mask, const uint32_t (&positions)[kBlockPoints],
+                         int64_t sample, Unit* to) {
+  const Dropout dropout = mask.dropout;
+  const float scale = mask.scale;
+  for (int64_t c = 0; c < mask.in.channels; c += 4) {
+    float factors[4][kBlockPoints];
+    for (int64_t i = 0; i < kBlockPoints; ++i) {
+      const Words words = dropout.draw(uint32_t(c / 4), 0, uint32_t(sample), positions[i]);
+      for (int k = 0; k < 4; ++k) factors[k][i] = dropout.keeps(words.at[k]) ? scale : 0;
+    }
+    std::memcpy(to + c, factors, sizeof factors);
+  }
+}
+
+inline void apply_factors(const Shape& shape, const Unit* factors, const Unit* in, Unit* out) {
+  for (int64_t c = 0; c < shape.channels; ++c, in += plane(shape), out += plane(shape)) {
+    const Unit factor = factors[c];
+    for (int64_t i = 0; i < shape.area(); ++i) {
+      out[i] = {{in[i].half[0] * factor.half[0], in[i].half[1] * factor.half[1]}};
+    }
+  }
+}
+
 }  // namespace flashbald::FB_ISA

@@ -48,12 +48,13 @@ class Convolver {
 
   // Many samples of one input that differ only in which channels they keep. Each input channel's
   // contribution is computed once, and a sample is a sum of contributions. `pooled` also takes
-  // the maximum of each 2 x 2 square. Sample s is written from out[s * extent(shape)].
+  // the maximum of each 2 x 2 square. Sample s is written from out[s * extent(shape)]. If points
+  // have masks of their own, `factors` holds them as [samples, channels].
   void convolve_samples(const Step& step, const Step& input_mask, const Step* output_mask,
                         int64_t first_sample, int64_t samples, bool pooled, const Shape& shape,
-                        const Unit* in, Unit* out) {
+                        const Unit* factors, const Unit* in, Unit* out) {
     const int64_t channels = step.in.channels, filter = step.down.size * step.across.size;
-    list_samples(input_mask, output_mask, first_sample, samples, step.out.channels);
+    list_samples(factors ? nullptr : &input_mask, output_mask, first_sample, samples, step);
     table_.resize(kRows * channels * kTile);
     const int64_t tiles = pooled ? shape.area() : ceil_div(shape.area(), kTile);
     for (int64_t tile = 0; tile < tiles; ++tile) {
@@ -82,8 +83,8 @@ class Convolver {
           }
           for (int r = 0; r < rows; ++r) {
             const int64_t at = pooled ? tile : tile * kTile;
-            sum_contributions(&table_[r * channels * kTile], takers_[o + r], input_mask.scale,
-                              step.bias[o + r],
+            sum_contributions(&table_[r * channels * kTile], takers_[o + r], factors,
+                              factors ? 1 : input_mask.scale, step.bias[o + r],
                               pooled ? 0 : std::min<int64_t>(kTile, shape.area() - at),
                               out + (o + r) * plane(shape) + at, extent(shape));
           }
@@ -174,15 +175,16 @@ class Convolver {
   }
 
   // Which input channels each sample sums, and which samples need each output channel.
-  void list_samples(const Step& input_mask, const Step* output_mask, int64_t first, int64_t samples,
-                    int64_t outputs) {
+  void list_samples(const Step* input_mask, const Step* output_mask, int64_t first, int64_t samples,
+                    const Step& step) {
+    const int64_t outputs = step.out.channels;
     summands_.resize(samples);
     takers_.resize(outputs);
     for (auto& takers : takers_) takers.clear();
     for (int32_t s = 0; s < samples; ++s) {
-      const Kept present(&input_mask, first + s), needed(output_mask, first + s);
+      const Kept present(input_mask, first + s), needed(output_mask, first + s);
       summands_[s].clear();
-      for (int32_t c = 0; c < input_mask.in.channels; ++c) {
+      for (int32_t c = 0; c < step.in.channels; ++c) {
         if (present(c, 0)) summands_[s].push_back(c * kTile * sizeof(Unit));
       }
       for (int64_t o = 0; o < outputs; ++o) {
@@ -192,14 +194,24 @@ class Convolver {
   }
 
   // Writes `count` positions of one output channel for each taker, or their maximum if it is 0.
-  void sum_contributions(const Unit* table, const std::vector<int32_t>& takers, float scale,
-                         float bias, int64_t count, Unit* out, int64_t sample_stride) const {
+  void sum_contributions(const Unit* table, const std::vector<int32_t>& takers, const Unit* factors,
+                         float scale, float bias, int64_t count, Unit* out,
+                         int64_t sample_stride) const {
     for (const int32_t s : takers) {
       V sum[2 * kTile] = {};
-      for (const uint32_t offset : summands_[s]) {
-        auto* row = reinterpret_cast<const V*>(reinterpret_cast<const char*>(table) + offset);
+      const auto add = [&](auto term) __attribute__((always_inline)) {
+        int64_t c = s * std::ssize(summands_[s]);
+        for (const uint32_t offset : summands_[s]) {
+          auto* row = reinterpret_cast<const V*>(reinterpret_cast<const char*>(table) + offset);
 #pragma GCC unroll 8
-        for (int v = 0; v < 2 * kTile; ++v) sum[v] += row[v];
+          for (int v = 0; v < 2 * kTile; ++v) sum[v] += term(row[v], c, v % 2);
+          ++c;
+        }
+      };
+      if (factors) {
+        add([&](V x, int64_t c, int h) { return x * factors[c].half[h]; });
+      } else {
+        add([](V x, int64_t, int) { return x; });
       }
       V* to = vectors(out + s * sample_stride);
       if (count == 0) {

@@ -1,4 +1,4 @@
-// A chain of convolutions, pools, activations and shared masks, run a block of points at a time
+// A chain of convolutions, pools, activations and masks, run a block of points at a time
 // so that its activations stay in the cache.
 #include "cpu/channel_steps.h"
 #include "cpu/convolver.h"
@@ -45,11 +45,15 @@ class Worker {
   void run(int64_t first_point, int64_t first_sample, int64_t samples) {
     const bool shared_input = args_.x_sample_stride == 0;
     const Unit* shared = nullptr;
+    for (int64_t i = 0; args_.positions && i < kBlockPoints; ++i) {
+      positions_[i] = uint32_t(args_.positions[std::min(first_point + i, args_.points - 1)]);
+    }
     if (shared_input) shared = advance(read(first_point, 0), 0, plan_.shared, 0, nullptr);
     if (plan_.summed) {
       const Step &mask = args_.steps[plan_.shared], &conv = args_.steps[plan_.shared + 1];
       convolver_.convolve_samples(conv, mask, mask_at(conv.output_mask), first_sample, samples,
-                                  plan_.pooled, summed_shape(), shared, summed_.get());
+                                  plan_.pooled, summed_shape(),
+                                  factors(mask, first_sample, samples), shared, summed_.get());
     }
     for (int64_t s = 0; s < samples; ++s) {
       const int64_t sample = first_sample + s;
@@ -63,6 +67,17 @@ class Worker {
  private:
   const Shape& summed_shape() const { return args_.steps[plan_.per_sample() - 1].out; }
   const Step* mask_at(int32_t index) const { return index < 0 ? nullptr : &args_.steps[index]; }
+
+  // Null if points share their masks.
+  const Unit* factors(const Step& mask, int64_t first_sample, int64_t samples) {
+    if (!args_.positions) return nullptr;
+    factors_.resize(std::max<size_t>(factors_.size(), samples * mask.in.channels + 3));
+    for (int64_t s = 0; s < samples; ++s) {
+      draw_factors(mask, positions_, args_.first_sample + first_sample + s,
+                   &factors_[s * mask.in.channels]);
+    }
+    return factors_.data();
+  }
 
   // Runs steps [begin, end) on `in`, without writing to `preserved`.
   const Unit* advance(const Unit* in, int64_t begin, int64_t end, int64_t sample,
@@ -82,6 +97,9 @@ class Worker {
   }
 
   void apply(const Step& step, int64_t sample, const Unit* in, Unit* out) {
+    if (step.kind == StepKind::mask && args_.positions) {
+      return apply_factors(step.in, factors(step, sample, 1), in, out);
+    }
     // What all samples share must be whole, whatever any one of them drops.
     const bool shared = &step < args_.steps + plan_.shared;
     const Kept present(step.kind == StepKind::mask ? &step : mask_at(step.input_mask), sample);
@@ -142,6 +160,8 @@ class Worker {
   const Plan& plan_;
   Buffer<Unit> buffers_[3], summed_;
   Convolver convolver_;
+  uint32_t positions_[kBlockPoints] = {};
+  std::vector<Unit> factors_;
 };
 
 }  // namespace

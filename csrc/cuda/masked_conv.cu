@@ -134,6 +134,7 @@ class Chain {
 }  // namespace
 
 void masked_conv(const MaskedConvArgs& args, const Context& context) {
+  if (args.positions) throw std::invalid_argument("on a GPU, points in a chain share their masks");
   if (args.points > 0) Chain(args, context).run();
 }
 

@@ -62,6 +62,7 @@ class Step:
     bias: torch.Tensor | None = None
     activation: Activation = Activation()  # noqa: RUF009
     keep: torch.Tensor | None = None
+    key: int = 0
     by_channel: bool = False
     rate: float = 0.0
     scale: float = 1.0
@@ -73,7 +74,7 @@ class Step:
         return _C.Step(
             *(_C.StepKind[self.kind], self.before, self.after, *self.slides),
             *(weight, bias, self.activation.native()),
-            *(keep, self.by_channel, self.rate, self.scale),
+            *(keep, native_dropout(self.key, self.rate), self.by_channel, self.rate, self.scale),
             *(self.input_mask, self.output_mask),
         )
 
@@ -108,17 +109,13 @@ def linear_stack(
     return out
 
 
-def conv_stack(x: torch.Tensor, steps: Sequence[Step], samples: int) -> torch.Tensor:
-    """[N, T or 1, ...] to [N, T, *steps[-1].after], with masks that all points share."""
+def conv_stack(
+    x: torch.Tensor, steps: Sequence[Step], samples: range, positions: torch.Tensor | None = None
+) -> torch.Tensor:
+    """[N, T or 1, ...] to [N, T, *steps[-1].after]. Without `positions`, points share their masks."""
     x, strides = _rows(x)
-    out = x.new_empty(len(x), samples, *steps[-1].after)
-    call(
-        "masked_conv",
-        x.device,
-        x,
-        strides,
-        out.shape[:2],
-        [step.native(x.device) for step in steps],
-        out,
-    )
+    positions = None if positions is None else positions.contiguous()
+    out = x.new_empty(len(x), len(samples), *steps[-1].after)
+    native = [step.native(x.device) for step in steps]
+    call("masked_conv", x.device, x, strides, out.shape[:2], samples.start, positions, native, out)
     return out

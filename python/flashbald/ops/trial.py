@@ -42,7 +42,7 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     before, after, slides = (5, 4, 4), (3, 2, 2), (Slide(3), Slide(3))
     mask = Step("mask", before, before, keep=keep, by_channel=True)
     convolve = Step("convolve", before, after, slides, numbers(3, 45), numbers(3), input_mask=0)
-    yield "masked_conv", conv_stack(numbers(2, 1, 80), [mask, convolve], 9)
+    yield "masked_conv", conv_stack(numbers(2, 1, 80), [mask, convolve], range(9))
 
 
 def trial(device: torch.device) -> None:

@@ -41,12 +41,12 @@ def _kept(steps: list[Step], mask: int, channels_only: bool = False) -> float:
     return 1 - steps[mask].rate if mask >= 0 and steps[mask].by_channel >= channels_only else 1
 
 
-def _convolutions(steps: list[Step], points: int) -> float:
-    work = sum(
-        1.15 * products(s) * _kept(steps, s.input_mask) * _kept(steps, s.output_mask)
-        + 4 * math.prod(s.before)
-        for s in steps
-    )
+def _convolutions(steps: list[Step], points: int, shared: bool) -> float:
+    work = 0.0
+    for step in steps:
+        kept = _kept(steps, step.input_mask) * _kept(steps, step.output_mask) if shared else 1
+        work += 1.15 * products(step) * kept + 4 * math.prod(step.before)
+        work += 45 * step.before[0] * (step.kind == "mask" and not shared)
     return (work + 16 * math.prod(steps[-1].after)) * math.ceil(points / 16) * 16 / points
 
 
@@ -88,10 +88,11 @@ def _on_a_gpu(stack: Stack, points: int, shared: bool) -> float:
 def stack_cost(stack: Stack, points: int, shared: bool, device: torch.device) -> float:
     if isinstance(stack, ConvStack):
         largest = max(math.prod(s) for step in stack.steps for s in (step.before, step.after))
-        if not shared or largest > _MAX_UNITS:
+        has_masks = shared or (device.type == "cpu" and stack.can_draw_masks())
+        if not has_masks or largest > _MAX_UNITS:
             return math.inf
     if device.type != "cpu":
         return _on_a_gpu(stack, points, shared)
     if isinstance(stack, ConvStack):
-        return _convolutions(stack.steps, points)
+        return _convolutions(stack.steps, points, shared)
     return _linear_layers(stack.steps, points, shared)

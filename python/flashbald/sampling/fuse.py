@@ -92,8 +92,9 @@ def _obstacle(node: Node, follower: dict[Node, Node], chain: list[_Link], shared
     if not chain:
         return "its input does not have points on the first of two to four axes"
     if any(map(products, _steps(chain))):
-        if not shared and len(node.shape or ()) > 2:
-            return "convolutions are fused only with shared masks"
+        drawn = node.device.type == "cpu" and ConvStack(_steps(chain)).can_draw_masks()
+        if not (shared or drawn) and len(node.shape or ()) > 2:
+            return "convolutions with independent masks are fused only on a CPU, by channel"
         return "torch's operators are as fast at this size and rate"
     if (last := chain[-1].node) not in follower:
         return "no layer follows it alone: its result is the output, or is used more than once"

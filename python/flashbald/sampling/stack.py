@@ -29,9 +29,21 @@ class Stack(ABC):
 
 
 class ConvStack(Stack):
-    """Any steps, with shared masks."""
+    """Any steps."""
+
+    def can_draw_masks(self) -> bool:
+        """Whether each mask is a vector of channels, which the CPU kernel can draw for each point."""
+        return all(
+            s.by_channel and (s.site.by_channel or len(s.site_shape) == 1)
+            for s in self.steps
+            if s.site
+        )
 
     def _run(self, x: Tensor, masks: Masks) -> Tensor:
+        if not masks.shared:
+            unskipped = [replace(s, input_mask=-1, output_mask=-1) for s in self.steps]
+            steps = [replace(s, key=masks.key(s.site)) if s.site else s for s in unskipped]
+            return layers.conv_stack(x, steps, masks.samples, masks.positions)
         points = len(masks.positions)
         steps = [
             replace(s, keep=masks.keep(s.site, (points, *s.site_shape), x.device).contiguous())
@@ -39,7 +51,7 @@ class ConvStack(Stack):
             else s
             for s in self.steps
         ]
-        return layers.conv_stack(x, steps, len(masks.samples))
+        return layers.conv_stack(x, steps, masks.samples)
 
 
 class LinearStack(Stack):
@@ -70,7 +82,7 @@ class LinearStack(Stack):
 
     def _run(self, x: Tensor, masks: Masks) -> Tensor:
         if self._prologue:
-            x = layers.conv_stack(x, self._prologue, x.shape[1])
+            x = layers.conv_stack(x, self._prologue, range(x.shape[1]))
         stack = []
         for group in self._groups:
             mask, (linear,) = group[0], (s for s in group if s.kind == "convolve")
