@@ -59,16 +59,25 @@ def strided_cnn() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(56, 10))
 
 
+def group_norm_cnn() -> nn.Module:
+    """For 3 x 32 x 32 images. Its normalisation is left to torch."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([3, 32, 64, 64]):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(4, outputs)]
+        layers += [nn.ReLU(), nn.Dropout2d(0.2), nn.MaxPool2d(2)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(1024, 10))
+
+
 class _Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         return (x + super().forward(x)).relu()
 
 
-def residual_cnn(width: int = 32) -> nn.Module:
+def residual_cnn(width: int = 32, dropout: type[nn.Module] = nn.Dropout) -> nn.Module:
     def convolution(inputs: int = width) -> list[nn.Module]:
         return [nn.Conv2d(inputs, width, 3, padding=1, bias=False), nn.BatchNorm2d(width)]
 
-    blocks = [_Residual(*convolution(), nn.ReLU(), nn.Dropout(0.1), *convolution()) for _ in "123"]
+    blocks = [_Residual(*convolution(), nn.ReLU(), dropout(0.1), *convolution()) for _ in "123"]
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10)
     return nn.Sequential(*convolution(3), *blocks, *head)
 

@@ -121,6 +121,10 @@ def suite(data: Data, thorough: bool) -> Suite:
         ),
         "strided SiLU CNN, p=0.25": _sample(_untrained(models.strided_cnn, 512, 3, 30, 30)),
         "residual CNN, p=0.1": _sample(_untrained(models.residual_cnn, 128, 3, 16, 16)),
+        "residual CNN, channel dropout, p=0.1": _sample(
+            _untrained(partial(models.residual_cnn, dropout=nn.Dropout2d), 128, 3, 16, 16)
+        ),
+        "CNN with GroupNorm, p=0.2": _sample(_untrained(models.group_norm_cnn, 128, 3, 32, 32)),
         "Transformer encoder, p=0.1": _sample(_untrained(models.Encoder, 128, 20, 64)),
         "stacked LSTM, p=0.3": _sample(_untrained(models.Recurrent, 256, 20, 32)),
     }

@@ -152,13 +152,13 @@ void bind_operators(py::module_& m) {
                          positions, layers.data(), std::ssize(layers), out},
                         context);
       });
-  def("masked_conv",
-      [](const Backend& b, const Context& context, Address x, Pair strides, Pair shape,
-         int64_t first_sample, Address positions, std::vector<Step> steps, Address out) {
-        b.masked_conv({x, strides[0], strides[1], shape[0], shape[1], first_sample, positions,
-                       steps.data(), std::ssize(steps), out},
-                      context);
-      });
+  def("masked_conv", [](const Backend& b, const Context& context, Address x, Pair strides,
+                        Pair shape, int64_t first_sample, Address positions,
+                        std::vector<Step> steps, Address out, bool x_last, bool out_last) {
+    b.masked_conv({x, strides[0], strides[1], shape[0], shape[1], first_sample, positions,
+                   steps.data(), std::ssize(steps), out, x_last, out_last},
+                  context);
+  });
 }
 
 }  // namespace

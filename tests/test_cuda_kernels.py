@@ -11,6 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import flashbald as fb
+from bench.models import residual_cnn
 from flashbald import ops, reference
 from flashbald.selection.methods import SCORE_NAMES
 from layer_chains import convolutional, perceptrons
@@ -140,6 +141,11 @@ def test_perceptrons(cuda, network, points, masks):
 def test_convolutions(cuda, network, points):
     model, shape = network
     assert_fused_equals_reference(model, torch.randn(points, *shape), 2, cuda)
+
+
+@pytest.mark.usefixtures("always_fuse")
+def test_stacks_between_torchs_operators(cuda):
+    assert_fused_equals_reference(residual_cnn(5), torch.randn(33, 3, 4, 9), 2, cuda)
 
 
 @pytest.mark.usefixtures("always_fuse")

@@ -57,6 +57,15 @@ def test_common_networks_are_fused_throughout(backend, make, shape):
     assert_equals_reference(model, x, 12)
 
 
+@pytest.mark.usefixtures("always_fuse", "backend")
+@pytest.mark.parametrize("masks", ["shared", "independent"])
+@pytest.mark.parametrize("dropout", [nn.Dropout, nn.Dropout2d])
+@pytest.mark.parametrize("width", [1, 5, 35])
+def test_stacks_between_torchs_operators(width, dropout, masks):
+    model = models.residual_cnn(width, dropout)
+    assert_equals_reference(model, torch.randn(35, 3, 4, 5), masks=masks)
+
+
 def test_functional_spelling_is_fused_too(backend):
     def forward(self, x):
         x = F.relu(F.max_pool2d(F.dropout2d(self.a(x), 0.5, self.training), 2))

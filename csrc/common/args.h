@@ -178,7 +178,8 @@ struct MaskedConvArgs {
   const int64_t* positions;
   const Step* steps;
   int64_t depth;
-  float* out;  // [N, T, channels, height, width]
+  float* out;                               // [T, N, channels, height, width]
+  bool x_channels_last, out_channels_last;  // [height, width, channels] instead
 };
 
 }  // namespace flashbald

@@ -111,46 +111,57 @@ class Worker {
     }
   }
 
-  // Channels of odd area have no gap between them, so they move as one run.
-  static Shape runs(const Shape& shape) {
-    return plane(shape) == shape.area() ? Shape{1, 1, shape.size()} : shape;
-  }
+  // A point's values in memory order: `count` runs of `length`, and the strides of both in units.
+  struct Runs {
+    int64_t count, length, between, within;
+
+    Runs(const Shape& shape, bool channels_last)
+        : count(shape.channels), length(shape.area()), between(plane(shape)), within(1) {
+      if (channels_last && length > 1) {
+        std::swap(count, length), std::swap(between, within);
+      } else if (between == length) {  // Channels of odd area have no gap between them.
+        length *= count, count = 1;
+      }
+    }
+  };
 
   // Lanes past the last point repeat it.
   const Unit* read(int64_t first_point, int64_t sample) {
-    const Shape shape = runs(args_.steps[0].in);
+    const Runs runs(args_.steps[0].in, args_.x_channels_last);
     Unit* to = buffers_[0].get();
-    for (int64_t c = 0; c < shape.channels; ++c) {
+    for (int64_t run = 0; run < runs.count; ++run) {
       const float* from[kBlockPoints];
       for (int64_t i = 0; i < kBlockPoints; ++i) {
         from[i] = args_.x + std::min(first_point + i, args_.points - 1) * args_.x_point_stride +
-                  sample * args_.x_sample_stride + c * shape.area();
+                  sample * args_.x_sample_stride + run * runs.length;
       }
       for (int h = 0; h < 2; ++h) {
-        gather_lanes(from + h * lanes, shape.area(), vectors(to + c * plane(shape)) + h, 2);
+        gather_lanes(from + h * lanes, runs.length, vectors(to + run * runs.between) + h,
+                     2 * runs.within);
       }
     }
     return to;
   }
 
   void write(const Unit* from, int64_t first_point, int64_t sample) const {
-    const Shape shape = runs(args_.steps[args_.depth - 1].out);
-    const int64_t area = shape.area(), stride = args_.samples * shape.size();
-    const int64_t count = std::min(kBlockPoints, args_.points - first_point);
-    float* out = args_.out + first_point * stride + sample * shape.size();
-    for (int64_t c = 0; c < shape.channels; ++c, from += plane(shape), out += area) {
-      for (int h = 0; h * lanes < count; ++h) {
-        const int64_t used = std::min<int64_t>(lanes, count - h * lanes);
-        float* to = out + h * lanes * stride;
+    const Runs runs(args_.steps[args_.depth - 1].out, args_.out_channels_last);
+    const int64_t size = runs.count * runs.length;
+    const int64_t points = std::min(kBlockPoints, args_.points - first_point);
+    float* out = args_.out + (sample * args_.points + first_point) * size;
+    for (int64_t run = 0; run < runs.count; ++run, from += runs.between, out += runs.length) {
+      for (int h = 0; h * lanes < points; ++h) {
+        const int64_t used = std::min<int64_t>(lanes, points - h * lanes);
+        float* to = out + h * lanes * size;
         int64_t i = 0;
-        for (; i + lanes <= area; i += lanes) {
+        for (; i + lanes <= runs.length; i += lanes) {
           V square[lanes];
-          for (int k = 0; k < lanes; ++k) square[k] = from[i + k].half[h];
+          for (int k = 0; k < lanes; ++k) square[k] = from[(i + k) * runs.within].half[h];
           transpose(square);
-          for (int64_t lane = 0; lane < used; ++lane) store(to + lane * stride + i, square[lane]);
+          for (int64_t lane = 0; lane < used; ++lane) store(to + lane * size + i, square[lane]);
         }
-        for (; i < area; ++i) {
-          for (int64_t lane = 0; lane < used; ++lane) to[lane * stride + i] = from[i].half[h][lane];
+        for (; i < runs.length; ++i) {
+          for (int64_t lane = 0; lane < used; ++lane)
+            to[lane * size + i] = from[i * runs.within].half[h][lane];
         }
       }
     }

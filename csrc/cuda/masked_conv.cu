@@ -56,16 +56,19 @@ class Chain {
  private:
   void run(const Pass& pass) const {
     auto x = read_input(context_, pass, args_.x, args_.x_point_stride, args_.x_sample_stride,
-                        args_.steps[0].in.size(), buffers_[0]);
+                        args_.steps[0].in.size(), buffers_[0],
+                        args_.x_channels_last ? int(args_.steps[0].in.channels) : 1);
     x = advance(x, {pass.first_point, pass.points, 0, 1}, 0, plan_.shared);
     if (args_.x_sample_stride == 0) x.sample_stride = 0;
     int64_t next = plan_.per_sample();
     if (plan_.summed) x = sum(x, pass, take_activation(next, args_.depth));
     x = advance(x, pass, next, args_.depth);
-    const int64_t size = args_.steps[args_.depth - 1].out.size();
-    float* out = args_.out + (pass.first_point * args_.samples + pass.first_sample) * size;
+    const Shape shape = args_.steps[args_.depth - 1].out;
+    const int64_t size = shape.size();
+    float* out = args_.out + (pass.first_sample * args_.points + pass.first_point) * size;
     transpose<float>(context_, {pass.samples, size, size, pass.points, x.data, x.sample_stride,
-                                pass.pitch(), out, size, args_.samples * size});
+                                pass.pitch(), out, args_.points * size, size,
+                                args_.out_channels_last ? int(shape.channels) : 1});
   }
 
   float* other_buffer(Activations<float> x) const { return buffers_[x.data == buffers_[0]]; }

@@ -69,11 +69,12 @@ __device__ void drop_independently(Dropout dropout, int64_t sample, const int64_
 // The pass's part of an [N, T, units] input.
 template <class T>
 Activations<T> read_input(const Context& context, const Pass& pass, const T* x,
-                          int64_t point_stride, int64_t sample_stride, int64_t units, T* to) {
+                          int64_t point_stride, int64_t sample_stride, int64_t units, T* to,
+                          int last_channels = 1) {
   x += pass.first_point * point_stride + pass.first_sample * sample_stride;
   const int64_t size = units * pass.pitch();
   transpose<T>(context, {sample_stride ? pass.samples : 1, pass.points, pass.pitch(), units, x,
-                         sample_stride, point_stride, to, size, pass.pitch()});
+                         sample_stride, point_stride, to, size, pass.pitch(), 1, last_channels});
   return {to, sample_stride ? size : 0};
 }
 

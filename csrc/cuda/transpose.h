@@ -13,7 +13,14 @@ struct Transposition {
   int64_t from_batch_stride, from_row_stride;
   T* to;
   int64_t to_batch_stride, to_column_stride;
+  // Above 1, `from` is read or `to` written in channel order where the other has channels last.
+  int row_channels = 1, column_channels = 1;
 };
+
+// Where value i of `size` with channels last lies with channels first.
+__device__ inline int64_t channels_first(int64_t i, int64_t size, int channels) {
+  return channels == 1 ? i : int(i) % channels * (int(size) / channels) + int(i) / channels;
+}
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) transpose_kernel(Transposition<T> job) {
@@ -23,14 +30,18 @@ __global__ void __launch_bounds__(kThreads) transpose_kernel(Transposition<T> jo
   const int64_t top = blockIdx.x / across % down * 32, left = blockIdx.x % across * 32;
   for (int i = warp(); i < 32; i += kWarps) {
     const int64_t row = top + i, column = left + lane();
-    const int64_t at = batch * job.from_batch_stride + row * job.from_row_stride + column;
+    const int64_t at = batch * job.from_batch_stride +
+                       channels_first(row, job.rows, job.row_channels) * job.from_row_stride +
+                       column;
     square[i][lane()] = row < job.rows && column < job.columns ? job.from[at] : T{};
   }
   __syncthreads();
   for (int i = warp(); i < 32; i += kWarps) {
     const int64_t row = top + lane(), column = left + i;
     if (row < job.padded_rows && column < job.columns) {
-      job.to[batch * job.to_batch_stride + column * job.to_column_stride + row] = square[lane()][i];
+      job.to[batch * job.to_batch_stride +
+             channels_first(column, job.columns, job.column_channels) * job.to_column_stride +
+             row] = square[lane()][i];
     }
   }
 }

@@ -110,12 +110,24 @@ def linear_stack(
 
 
 def conv_stack(
-    x: torch.Tensor, steps: Sequence[Step], samples: range, positions: torch.Tensor | None = None
+    x: torch.Tensor,
+    steps: Sequence[Step],
+    samples: range,
+    positions: torch.Tensor | None = None,
+    channels_last: bool = False,
 ) -> torch.Tensor:
-    """[N, T or 1, ...] to [N, T, *steps[-1].after]. Without `positions`, points share their masks."""
-    x, strides = _rows(x)
+    """[N, T or 1, ...] to [N, T, *steps[-1].after]. Without `positions`, points share their masks.
+
+    In memory, the result has samples first, and channels last if asked.
+    """
+    given_last = x.shape[2:] == steps[0].before and x.stride(2) == 1
+    x, strides = _rows(x.movedim(2, -1) if given_last else x)
     positions = None if positions is None else positions.contiguous()
-    out = x.new_empty(len(x), len(samples), *steps[-1].after)
+    channels, *area = steps[-1].after
+    out = x.new_empty(
+        len(samples), len(x), *([*area, channels] if channels_last else steps[-1].after)
+    )
     native = [step.native(x.device) for step in steps]
-    call("masked_conv", x.device, x, strides, out.shape[:2], samples.start, positions, native, out)
-    return out
+    given = x, strides, (len(x), len(samples)), samples.start, positions, native
+    call("masked_conv", x.device, *given, out, given_last, channels_last)
+    return (out.movedim(-1, 2) if channels_last else out).transpose(0, 1)

@@ -4,11 +4,13 @@ import math
 import operator as builtins
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import torch
 
-from flashbald.sampling.graph import Graph, Node, Untraceable, map_leaves
+from flashbald.sampling.graph import Graph, Node, Untraceable, leaves, map_leaves
+from flashbald.sampling.intercept import named_arguments
 from flashbald.sampling.narrow import Narrowed
 from flashbald.sampling.site import Masks, Site
 from flashbald.sampling.stack import Stack
@@ -21,11 +23,23 @@ _BATCHED = {
     getattr(torch.ops.aten, name)
     for names in (
         "linear matmul bmm mm addmm conv1d conv2d conv3d layer_norm batch_norm softmax log_softmax",
-        "max_pool2d avg_pool2d adaptive_avg_pool2d mean sum amax cat stack masked_fill",
+        "max_pool2d avg_pool2d mean sum amax cat stack masked_fill",
         "reshape flatten unflatten transpose permute select slice squeeze unsqueeze expand",
         "contiguous to detach alias",
     )
     for name in names.split()
+}
+# On a batch of images, these can take more samples as more images. Under vmap some would copy.
+_BY_IMAGE = {
+    getattr(torch.ops.aten, name)
+    for name in [
+        "conv2d",
+        "batch_norm",
+        "group_norm",
+        "max_pool2d",
+        "avg_pool2d",
+        "adaptive_avg_pool2d",
+    ]
 }
 
 
@@ -79,15 +93,16 @@ class Replay:
             x = values[source] if isinstance(source, Node) else source
             x = x if isinstance(source, Node) and source.sampled else x[None]
             if isinstance(operator, Site):
-                return masks.apply(operator, x)
+                return masks.apply(operator, x, self._may_overwrite(node))
             assert node.shape is not None
             return operator.run(x, masks).reshape(count, *node.shape)
         if operator is builtins.getitem:
             return values[node.args[0]][node.args[1]]
 
         sampled = [source for source in dict.fromkeys(node.sources()) if source.sampled]
-        if node.in_place and (not node.sampled or count == 1) and self._may_overwrite(node):
-            operator = node.in_place
+        aligned = _aligned(node)
+        if (aligned or not node.sampled or count == 1) and self._may_overwrite(node):
+            operator = node.in_place or (aligned and _in_place(operator)) or operator
 
         def call(*slices: Tensor) -> Any:
             own = dict(zip(sampled, slices, strict=True))
@@ -97,9 +112,17 @@ class Replay:
 
             return operator(*map_leaves(fetch, node.args), **map_leaves(fetch, node.kwargs))
 
-        if not sampled:
-            return call()
+        if aligned or not sampled:
+            return call(*(values[source] for source in sampled))
         packet = operator.overloadpacket
+        if (
+            packet in _BY_IMAGE
+            and len(sampled) == 1
+            and sampled[0] is node.args[0]
+            and _separate_images(node)
+        ):
+            images: Tensor = call(values[sampled[0]].flatten(0, 1))
+            return images.unflatten(0, (count, -1))
         batched = packet in _BATCHED or torch.Tag.pointwise in operator.tags
         if count > 1 and batched:
             return torch.vmap(call)(*(values[source] for source in sampled))
@@ -109,10 +132,32 @@ class Replay:
         return _stack(results)
 
     def _may_overwrite(self, node: Node) -> bool:
-        target = node.args[0]
+        target = node.args[0] if node.args else None
         if not isinstance(target, Node):
             return False
         return target.fresh and self._uses[target] == 1 and target.sampled == node.sampled
+
+
+def _aligned(node: Node) -> bool:
+    """Whether it works value by value on tensors that are all like its result."""
+    tensors = [x for x in leaves((node.args, node.kwargs)) if isinstance(x, (Node, Tensor))]
+    own = node.shape, node.dtype, node.sampled
+    return torch.Tag.pointwise in node.operator.tags and all(
+        isinstance(x, Node) and (x.shape, x.dtype, x.sampled) == own for x in tensors
+    )
+
+
+@cache
+def _in_place(operator: Any) -> Any:
+    """Fresh memory costs more than most of these operators."""
+    packet = getattr(torch.ops.aten, f"{operator.overloadpacket.__name__}_", None)
+    return getattr(packet, operator._overloadname, None) if operator.namespace == "aten" else None
+
+
+def _separate_images(node: Node) -> bool:
+    """Batch statistics would mix the samples."""
+    training = named_arguments(node.operator, node.args, node.kwargs).get("training")
+    return len(node.shape or ()) == 4 and not training
 
 
 def _stack(parts: Any) -> Tensor:

@@ -17,6 +17,7 @@ from flashbald.sampling.discovery import Findings, close, discover
 from flashbald.sampling.fuse import fuse
 from flashbald.sampling.graph import Graph, Untraceable
 from flashbald.sampling.intercept import Looping, Runner
+from flashbald.sampling.layout import channels_last
 from flashbald.sampling.narrow import narrow
 from flashbald.sampling.record import Recorder
 from flashbald.sampling.replay import Replay, size
@@ -126,7 +127,7 @@ class Sampler:
 
     def _compile(self, graph: Graph, points: int) -> Replay:
         graph, self.obstacles = fuse(narrow(graph), points, self._shared)
-        return Replay(graph, self._budget)
+        return Replay(channels_last(graph), self._budget)
 
     def _replay_for(self, points: int) -> Replay:
         assert self._general is not None

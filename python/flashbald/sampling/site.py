@@ -41,10 +41,13 @@ class Site:
     def by_channel(self) -> bool:
         return self.kind.startswith("channel")
 
-    def apply(self, x: Tensor, keep: Tensor) -> Tensor:
-        keep = keep.view(torch.uint8).to(x.dtype, copy=True)
+    def apply(self, x: Tensor, keep: Tensor, overwrite: bool = False) -> Tensor:
+        # A product is slow if one factor has channels last and the other has not.
+        axis = -3 if x.ndim == 5 and x.stride(-3) == 1 else -1
+        keep = keep.view(torch.uint8).movedim(axis, -1)
+        keep = keep.to(x.dtype, copy=True, memory_format=torch.contiguous_format).movedim(-1, axis)
         if "alpha" not in self.kind or self.p == 1:
-            return x * keep.mul_(keep_scale(self.p))
+            return torch.mul(x, keep.mul_(keep_scale(self.p)), out=x if overwrite else None)
         # The affine map that restores the mean and variance of a self-normalised input.
         scale: float = ((1 - self.p) * (1 + self.p * _SELU_FLOOR**2)) ** -0.5
         return (x * keep + (1 - keep - self.p) * _SELU_FLOOR) * scale
@@ -90,9 +93,9 @@ class Masks:
         keep = keep.expand(-1, points, *keep.shape[2:]).movedim(1, 2 + axis)
         return keep.reshape(count, *units, *tail)
 
-    def apply(self, site: Site, x: Tensor) -> Tensor:
+    def apply(self, site: Site, x: Tensor, overwrite: bool = False) -> Tensor:
         """Dropout on [samples or 1, ...]."""
-        return site.apply(x, self.keep(site, x.shape[1:], x.device))
+        return site.apply(x, self.keep(site, x.shape[1:], x.device), overwrite)
 
 
 def find_layout(two: Tensor, shape_of_three: Sequence[int]) -> Layout:

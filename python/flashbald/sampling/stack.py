@@ -31,6 +31,8 @@ class Stack(ABC):
 class ConvStack(Stack):
     """Any steps."""
 
+    channels_last = False  # the layout of its result
+
     def can_draw_masks(self) -> bool:
         """Whether each mask is a vector of channels, which the CPU kernel can draw for each point."""
         return all(
@@ -43,7 +45,7 @@ class ConvStack(Stack):
         if not masks.shared:
             unskipped = [replace(s, input_mask=-1, output_mask=-1) for s in self.steps]
             steps = [replace(s, key=masks.key(s.site)) if s.site else s for s in unskipped]
-            return layers.conv_stack(x, steps, masks.samples, masks.positions)
+            return layers.conv_stack(x, steps, masks.samples, masks.positions, self.channels_last)
         points = len(masks.positions)
         steps = [
             replace(s, keep=masks.keep(s.site, (points, *s.site_shape), x.device).contiguous())
@@ -51,7 +53,7 @@ class ConvStack(Stack):
             else s
             for s in self.steps
         ]
-        return layers.conv_stack(x, steps, masks.samples)
+        return layers.conv_stack(x, steps, masks.samples, None, self.channels_last)
 
 
 class LinearStack(Stack):
