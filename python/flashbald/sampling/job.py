@@ -57,7 +57,8 @@ class Job:
     def run(self, pool: Pool, progress: bool = False, classify: bool = False) -> Sampled:
         """`classify` asks for one vector of classes from each point, and keeps them on the CPU if
         the device has no room."""
-        out, done, positions = None, 0, []
+        # Small tensors kept from each chunk would fragment the heap, which would then grow with N.
+        out, done, positions = None, 0, torch.empty(0, dtype=torch.int64, device="cpu")
         with (
             self.opened(pool) as (sampler, chunks),
             bar(progress, "sampling", pool.wanted, "point") as advance,
@@ -81,12 +82,13 @@ class Job:
                     if classify and not devices.has_room(out.device, rows * part[0].nbytes):
                         out = out.cpu()
                     out.resize_(rows, *out.shape[1:])
+                    positions.resize_(rows)
                 out[done : done + len(part)] = part
+                positions[done : done + len(part)] = chunk.positions
                 done += len(part)
-                positions.append(chunk.positions)
                 advance(len(part))
         assert out is not None
-        return Sampled(out[:done], torch.cat(positions), sampler.findings.sites, part.device)
+        return Sampled(out[:done], positions[:done], sampler.findings.sites, part.device)
 
 
 def job(model: nn.Module, samples: int, masks: str, seed: int | None, options: Options) -> Job:

@@ -27,7 +27,7 @@ from flashbald.sampling.stack import Stack
 Tensor = torch.Tensor
 
 # Bytes in the largest value of a pass. On a CPU, more than this falls out of the cache.
-_CPU_BUDGET = 2**23
+_CPU_BUDGET = 2**24
 _DEVICE_BUDGET = 2**28
 _MOST_POINTS = 1024
 _FEWEST_POINTS = 4
