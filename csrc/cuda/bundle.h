@@ -95,7 +95,7 @@ struct Point {
 };
 
 template <class Real, bool Shared, class Visit>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     points_kernel(Points points, int64_t first, int64_t count, int size, Real* memory,
                   Visit visit) {
   const int64_t own = int64_t(blockIdx.x) * kWarps + warp();

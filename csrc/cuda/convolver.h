@@ -30,6 +30,7 @@ struct Convolution : Product {
   Mask present, needed;  // by channel
   bool contributions;    // whether "sample" c is input channel c alone
 
+  static constexpr int kBlocksAtOnce = 2;
   struct Term {
     int k, unit, down, across;
   };
@@ -57,10 +58,10 @@ struct Convolution : Product {
             int(step.down.source(position / step.out.width, 0)),
             int(step.across.source(position % step.out.width, 0))};
   }
-  __device__ const float* input(Column column, Term term) const {
-    const int y = column.top + term.down, x = column.left + term.across, width = int(step.in.width);
-    const bool inside = unsigned(y) < unsigned(step.in.height) && unsigned(x) < unsigned(width);
-    return inside ? column.x + (term.unit + y * width + x) * pitch : nullptr;
+  __device__ Source input(Column column, Term term) const {
+    const unsigned y = unsigned(column.top) + term.down, x = unsigned(column.left) + term.across;
+    const unsigned height = unsigned(step.in.height), width = unsigned(step.in.width);
+    return {strided(column.x, term.unit + y * width + x, pitch), y < height && x < width};
   }
   __device__ void edit(int64_t, int64_t, int, const void*) const {}
 };
@@ -81,7 +82,7 @@ inline Convolution convolution(const Step& step, const float* weight, const Pass
 }
 
 // Many samples of one input that differ only in which channels they keep: a product of the masks
-// with each channel's contribution. A block makes one output channel for 32 points and 4 positions,
+// with each channel's contribution. A block makes one output channel for 16 points and 4 positions,
 // which are a 2 x 2 square if it takes their maximum.
 struct Summation {
   Pass pass;
@@ -103,7 +104,7 @@ struct alignas(8) Pair {
   float first, second;
 };
 
-template <bool Pooled, class T = SquareTile<float>>
+template <bool Pooled, class T = TallTile<float>>
 __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant__ Summation job) {
   const int64_t pitch = job.pass.pitch(), samples = job.pass.samples;
   unsigned rest = blockIdx.x;
@@ -112,7 +113,7 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
     rest /= unsigned(base);
     return int64_t(value);
   };
-  const int64_t first_point = digit(pitch / 32) * 32, square = digit(job.squares());
+  const int64_t first_point = digit(pitch / 16) * 16, square = digit(job.squares());
   const int64_t output = digit(job.shape.channels), first_sample = int64_t(rest) * T::kRows;
 
   const int corner = T::template loaded_column<1>() % 4;
@@ -128,7 +129,8 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
   T tile;
   tile.template add<4, 1>(
       *shared_memory<typename T::Shared>(), int(job.present.channels),
-      [&](int c) { return keep + c * padded(samples); }, [&](int c) { return table + c * stride; });
+      [&](int c) { return Source{strided(keep, c, padded(samples))}; },
+      [&](int c) { return Source{strided(table, c, stride)}; });
 
   // A thread has all four positions of two points.
   constexpr int kKept = Pooled ? 1 : 4;
@@ -160,7 +162,7 @@ __global__ void __launch_bounds__(kThreads, 2) sum_kernel(const __grid_constant_
 }
 
 inline void sum_contributions(const Context& context, const Summation& job) {
-  using T = SquareTile<float>;
+  using T = TallTile<float>;
   const int64_t samples = job.pass.samples;
   for_each(context, job.present.channels * padded(samples), [=] __device__(int64_t i) {
     const int64_t sample = i % padded(samples);
@@ -168,7 +170,7 @@ inline void sum_contributions(const Context& context, const Summation& job) {
   });
   const int64_t blocks = ceil_div(job.pass.samples, T::kRows) * job.shape.channels * job.squares();
   launch(context, job.pooled ? sum_kernel<true> : sum_kernel<false>,
-         blocks * (job.pass.pitch() / 32), sizeof(T::Shared), job);
+         blocks * (job.pass.pitch() / 16), sizeof(T::Shared), job);
 }
 
 }  // namespace flashbald::gpu

@@ -57,10 +57,10 @@ __device__ inline void round_to(BFloat16& to, float x) {
   to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(x));
 }
 
-// Starts copying 4 or 16 aligned bytes to shared memory, or zeros if `from` is null.
+// Starts copying 4 or 16 aligned bytes to shared memory, or zeros if `real` is false.
 template <int Bytes>
-__device__ void copy_async(void* to, const void* from) {
-  const unsigned place = unsigned(__cvta_generic_to_shared(to)), read = from ? Bytes : 0;
+__device__ void copy_async(void* to, const void* from, bool real) {
+  const unsigned place = unsigned(__cvta_generic_to_shared(to)), read = real ? Bytes : 0;
   if constexpr (Bytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from), "r"(read)
                  : "memory");

@@ -42,25 +42,26 @@ struct Pass {
 
 template <class Real>
 struct Shared {
-  using T = SquareTile<Real>;
+  using T = TallTile<Real>;
   typename T::Shared tile;
   Real totals[T::kDown][T::kColumns];
 };
 
 template <class Real>
 __global__ void __launch_bounds__(kThreads, 2) entropies_kernel(Pass<Real> pass) {
-  using T = SquareTile<Real>;
+  using T = TallTile<Real>;
   Shared<Real>& shared = *shared_memory<Shared<Real>>();
   const unsigned parts = unsigned(ceil_div(pass.configurations, pass.part_rows));
-  const int64_t part = blockIdx.x % parts, first_column = int64_t(blockIdx.x / parts) * T::kColumns;
-  const int64_t end = min(pass.configurations, (part + 1) * pass.part_rows);
+  const unsigned part = blockIdx.x % parts, first_column = blockIdx.x / parts * T::kColumns;
+  const int end = int(min(pass.configurations, (part + 1) * pass.part_rows));
   Real* totals = shared.totals[T::rank_down()];  // Each thread has its own columns.
 #pragma unroll
   for (int j = 0; j < T::kColumnsEach; ++j) totals[T::column(j)] = 0;
 
-  for (int64_t first = part * pass.part_rows; first < end; first += T::kRows) {
-    const T tile = product(shared.tile, int(pass.samples), pass.posteriors, first,
-                           pass.configurations, pass.probabilities, first_column, pass.columns);
+  for (int first = int(part * pass.part_rows); first < end; first += T::kRows) {
+    const T tile =
+        product(shared.tile, int(pass.samples), pass.posteriors, first, int(pass.configurations),
+                pass.probabilities, first_column, int(pass.columns));
     Real sums[T::kColumnsEach] = {};
 #pragma unroll
     for (int i = 0; i < T::kRowsEach; ++i) {
@@ -82,7 +83,7 @@ __global__ void __launch_bounds__(kThreads, 2) entropies_kernel(Pass<Real> pass)
 
 template <class Real>
 void run(const GainsArgs& args, const Context& context) {
-  using T = SquareTile<Real>;
+  using T = TallTile<Real>;
   const int64_t rows = args.configurations, count = args.points.count;
   const int64_t samples = args.points.samples, classes = args.points.classes;
   const double* joint = args.joint;

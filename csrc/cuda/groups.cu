@@ -9,7 +9,7 @@
 namespace flashbald::gpu {
 namespace {
 
-using T = SquareTile<float>;
+using T = TallTile<float>;
 constexpr int kRounds = 2;
 
 // Integer atomics give the same result in any order.

@@ -26,7 +26,7 @@ class Chain {
       table_size_ = conv.in.channels * conv.out.size();
       // Costs for each pair of channels and position. The table goes through memory.
       const double taps = double(conv.down.size * conv.across.size);
-      const double rows = double(round_up(args.samples, SquareTile<float>::kRows));
+      const double rows = double(round_up(args.samples, TallTile<float>::kRows));
       plan_.summed = taps + 70 + rows < taps * double(args.samples) * plan_.kept_pairs &&
                      table_size_ * 32 * 4 <= kScratchBytes;
     }

@@ -18,6 +18,7 @@ struct Linear : Product {
   const int64_t* positions;
   Dropout dropout, next;
 
+  static constexpr int kBlocksAtOnce = Shared ? 2 : 1;
   struct Term {
     int k;
   };
@@ -35,8 +36,8 @@ struct Linear : Product {
   __device__ const float* column(int64_t sample, int64_t point) const {
     return x.data + sample * x.sample_stride + point;
   }
-  __device__ const float* input(const float* column, Term term) const {
-    return column + term.k * pitch;
+  __device__ Source input(const float* column, Term term) const {
+    return {strided(column, term.k, pitch)};
   }
 
   template <int Depth, int Quads>
@@ -95,11 +96,11 @@ void run(const MaskedLinearArgs& args, const Context& context) {
       } else if (layer.outputs <= 64) {
         masked_product<FlatTile>(context, linear);
       } else if (!last) {
-        masked_product<SquareTile<float>>(context, linear);
+        masked_product<SquareTile>(context, linear);
       } else if (layer.outputs % 4 == 0) {
-        masked_product<SquareTile<float>, Fours::outputs>(context, linear);
+        masked_product<SquareTile, Fours::outputs>(context, linear);
       } else {
-        masked_product<SquareTile<float>, Fours::none>(context, linear);
+        masked_product<SquareTile, Fours::none>(context, linear);
       }
       x = {linear.out, linear.sample_stride};
     }

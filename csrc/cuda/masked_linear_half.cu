@@ -53,22 +53,21 @@ struct Block {
   static __device__ int top() { return warp() / 4 * 64; }
   static __device__ int left() { return warp() % 4 * 64; }
 
-  // Eight threads copy each k's row.
-  __device__ void fetch(Stage& stage, int step, int depth) const {
+  // Eight threads copy each k's row. `x` and `weight` are this thread's first values for k = 0.
+  __device__ void fetch(Stage& stage, int step, int depth, const T* x, const T* weight) const {
     const int k = threadIdx.x / 8, piece = threadIdx.x % 8;
     const bool listed = step * kDepth + k < depth;
-    const int64_t term = listed ? shared.terms[step * kDepth + k] : 0, pitch = layer.pass.pitch();
-    const T* x = layer.x.data + sample * layer.x.sample_stride + term * pitch + first_point;
-    const T* weight = layer.weight + term * layer.weight_pitch + first_output;
+    const int term = shared.terms[step * kDepth + k], pitch = int(layer.pass.pitch());
+    x = strided(x, term, pitch), weight = strided(weight, term, layer.weight_pitch);
     Eight<T>* to = stage[k] + piece;
 #pragma unroll
     for (int i = 0; i < kPoints; i += 64) {
-      const bool real = listed && first_point + i + piece * 8 < pitch;
-      copy_async<16>(to + i / 8, real ? x + i + piece * 8 : nullptr);
+      copy_async<16>(to + i / 8, strided(x, i, 1),
+                     listed & (int(first_point) + i + piece * 8 < pitch));
     }
 #pragma unroll
     for (int i = 0; i < kOutputs; i += 64) {
-      copy_async<16>(to + (kPoints + i) / 8, listed ? weight + i + piece * 8 : nullptr);
+      copy_async<16>(to + (kPoints + i) / 8, strided(weight, i, 1), listed);
     }
   }
 
@@ -82,18 +81,20 @@ struct Block {
   __device__ void multiply(const Stage& stage) {
 #pragma unroll
     for (int k = 0; k < kDepth; k += 16) {
-      const Eight<T>* row = stage[k + lane() / 16 * 8 + lane() % 8] + lane() / 8 % 2;
+      // The four squares of a load go down k first for outputs, and last for points.
+      const int square = lane() / 8, row = k + lane() % 8;
       uint32_t points[1][4], outputs[1][8][2];
 #pragma unroll
       for (int n = 0; n < 8; n += 2) {
         uint32_t words[4];
-        load_transposed(words, row + (kPoints + left()) / 8 + n);
+        load_transposed(words,
+                        &stage[row + square % 2 * 8][(kPoints + left()) / 8 + n + square / 2]);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) outputs[0][n + i % 2][i / 2] = words[i];
+        for (int i = 0; i < 4; ++i) outputs[0][n + i / 2][i % 2] = words[i];
       }
 #pragma unroll
       for (int m = 0; m < 4; ++m) {
-        load_transposed(points[0], row + top() / 8 + 2 * m);
+        load_transposed(points[0], &stage[row + square / 2 * 8][top() / 8 + 2 * m + square % 2]);
         add_products<T>(sums[m], points, outputs);
       }
     }
@@ -142,6 +143,9 @@ __global__ void __launch_bounds__(kThreads) half_kernel(const __grid_constant__ 
                  int64_t(blockIdx.x / across % down) * kPoints,
                  int(blockIdx.x % across) * kOutputs,
                  {}};
+  const int own = threadIdx.x % 8 * 8;
+  const T* x = layer.x.data + block.sample * layer.x.sample_stride + block.first_point + own;
+  const T* weight = layer.weight + block.first_output + own;
   for (int first = 0; first < layer.inputs; first += kWindow) {
     const int depth = list_kept(
         shared.counts, first, min(first + kWindow, layer.inputs),
@@ -149,7 +153,7 @@ __global__ void __launch_bounds__(kThreads) half_kernel(const __grid_constant__ 
         [&](int rank, int k) { shared.terms[rank] = k; });
     pipeline(
         int(ceil_div(depth, kDepth)),
-        [&](int step, int stage) { block.fetch(shared.stages[stage], step, depth); },
+        [&](int step, int stage) { block.fetch(shared.stages[stage], step, depth, x, weight); },
         [&](int step, int stage) {
           if (!SharedMasks) block.drop(shared.stages[stage], first + step * kDepth);
           block.multiply(shared.stages[stage]);

@@ -81,7 +81,7 @@ __device__ void store_outputs(const Product& layer, T& tile, int64_t sample, con
 }
 
 template <class T, Fours Along, class Layer>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, Layer::kBlocksAtOnce)
     masked_product_kernel(const __grid_constant__ Layer layer) {
   auto& shared = *shared_memory<ProductShared<T, Layer>>();
   const unsigned down = unsigned(ceil_div(layer.outputs, T::kRows));
@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads, 2)
         [&](int rank, int k) { shared.terms[rank] = layer.term(k); });
     tile.template add<1, 4>(
         shared.tile, depth,
-        [&](int i) { return weight + int64_t(shared.terms[i].k) * layer.outputs; },
+        [&](int i) { return Source{strided(weight, shared.terms[i].k, layer.outputs)}; },
         [&](int i) { return layer.input(column, shared.terms[i]); },
         [&](int i, auto& inputs) { layer.edit(sample, first_column, first + i, inputs); });
   }

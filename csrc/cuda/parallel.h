@@ -28,9 +28,16 @@ void launch(const Context& context, void (*kernel)(Arguments...), int64_t blocks
 
 // Sizes within one point or one layer are 32-bit, which GPUs index faster.
 inline int small(int64_t size) {
-  if (size > (1 << 30))
-    throw std::length_error("on a GPU, a point or layer has at most 2^30 values");
+  if (size >= (1 << 30))
+    throw std::length_error("on a GPU, a point or layer must have under 2^30 values");
   return int(size);
+}
+
+// from + index * pitch in one instruction, for a pitch under 4 GB. It may point outside the array.
+template <class T>
+__device__ const T* strided(const T* from, uint32_t index, int64_t pitch) {
+  const uint64_t bytes = uint64_t(index) * (uint32_t(pitch) * uint32_t(sizeof(T)));
+  return reinterpret_cast<const T*>(reinterpret_cast<const char*>(from) + bytes);
 }
 
 __device__ inline int lane() { return int(threadIdx.x % 32); }

@@ -72,37 +72,38 @@ struct Scorer {
 
 // In registers: a `team` of lanes holds one sample, `Each` classes to a lane, and a `crew` of lanes
 // goes through one point's samples.
-template <int Each>
-__global__ void __launch_bounds__(kThreads) streaming_kernel(ScoresArgs args, int team, int crew) {
+template <class Value, int Each>
+__global__ void __launch_bounds__(kThreads, Each <= 10 && sizeof(Value) == 4 ? 3 : 1)
+    streaming_kernel(ScoresArgs args, int team, int crew) {
   const Points& points = args.points;
   const int64_t i = int64_t(blockIdx.x) * (kThreads / crew) + threadIdx.x / crew;
   const int64_t last = min(i, points.count - 1), row = points.rows ? points.rows[last] : last;
   const int samples = int(points.samples), teams = crew / team, member = lane() % team;
   const int held = (int(points.classes) - member + team - 1) / team;
-  const int64_t start = row * points.point_stride + member * points.class_stride;
+  const Value* start = static_cast<const Value*>(points.data) + row * points.point_stride +
+                       member * points.class_stride;
 
-  float next[Each];
+  Value next[Each] = {};
   const auto fetch = [&](int t) {
-    with_type(points.dtype, points.data, [&](const auto* data) {
-      data += start + min(t, samples - 1) * points.sample_stride;
+    const Value* data = start + min(t, samples - 1) * points.sample_stride;
 #pragma unroll
-      for (int j = 0; j < Each; ++j) {
-        if (j < held) next[j] = float(data[j * (team * points.class_stride)]);
-      }
-    });
+    for (int j = 0; j < Each; ++j)
+      next[j] = j < held ? *strided(data, j, team * points.class_stride) : Value{};
   };
-  for (float& absent : next) absent = points.probabilities ? 0 : -INFINITY;
+  const float absent = points.probabilities ? 0 : -INFINITY;
 
   // The entropy comes after the classes.
   float origin[Each + 1], sum[Each + 1] = {}, squares[Each] = {};
   Range<float> range;
   int t = lane() % crew / team;
-  fetch(t);
+  constexpr bool kAhead = Each <= 16;  // whether there are registers for the next sample
+  if (kAhead) fetch(t);
   for (int first = 0; first < samples; first += teams, t += teams) {
+    if (!kAhead) fetch(t);
     float p[Each + 1];
 #pragma unroll
-    for (int j = 0; j < Each; ++j) p[j] = next[j];
-    if (first + teams < samples) fetch(t + teams);
+    for (int j = 0; j < Each; ++j) p[j] = j < held ? float(next[j]) : absent;
+    if (kAhead && first + teams < samples) fetch(t + teams);
     p[Each] = normalise(points.probabilities, team, range, [&](auto visit) {
 #pragma unroll
       for (int j = 0; j < Each; ++j) visit(p[j]);
@@ -135,25 +136,34 @@ __global__ void __launch_bounds__(kThreads) streaming_kernel(ScoresArgs args, in
                  i < points.count && lane() % crew == 0);
 }
 
-}  // namespace
-
-void scores(const ScoresArgs& args, const Context& context) {
+template <class Value>
+void stream(const ScoresArgs& args, const Context& context) {
   const Points& points = args.points;
-  if (args.precise || points.dtype == Dtype::float64 || points.classes > 32 * 32) {
-    return PointReader(context, points, args.precise).read(0, points.count, Scorer{args});
-  }
   int team = int(std::min<size_t>(32, std::bit_ceil(size_t(ceil_div(points.classes, 16)))));
   const int teams = int(std::bit_floor(size_t(std::clamp(small(points.samples) / 4, 1, 8))));
   int crew = std::min(32, team * teams);
   if (getenv("TEAM")) team = atoi(getenv("TEAM")), crew = atoi(getenv("CREW"));
   const int64_t each = ceil_div(points.classes, team);
-  const auto kernel = each <= 2    ? streaming_kernel<2>
-                      : each <= 5  ? streaming_kernel<5>
-                      : each <= 10 ? streaming_kernel<10>
-                      : each <= 13 ? streaming_kernel<13>
-                      : each <= 16 ? streaming_kernel<16>
-                                   : streaming_kernel<32>;
+  const auto kernel = each <= 2    ? streaming_kernel<Value, 2>
+                      : each <= 5  ? streaming_kernel<Value, 5>
+                      : each <= 10 ? streaming_kernel<Value, 10>
+                      : each <= 16 ? streaming_kernel<Value, 16>
+                                   : streaming_kernel<Value, 32>;
   launch(context, kernel, ceil_div(points.count, kThreads / crew), 0, args, team, crew);
+}
+
+}  // namespace
+
+void scores(const ScoresArgs& args, const Context& context) {
+  const Points& points = args.points;
+  const bool fits = points.classes <= 32 * 32 && points.class_stride < (1 << 25);
+  if (args.precise || points.dtype == Dtype::float64 || !fits) {
+    PointReader(context, points, args.precise).read(0, points.count, Scorer{args});
+  } else if (points.dtype == Dtype::float32) {
+    stream<float>(args, context);
+  } else {
+    points.dtype == Dtype::float16 ? stream<Half>(args, context) : stream<BFloat16>(args, context);
+  }
 }
 
 }  // namespace flashbald::gpu

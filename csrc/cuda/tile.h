@@ -10,6 +10,12 @@ struct alignas(16) Quad {
   Real at[4];
 };
 
+// Where some values are, unless they are zeros.
+struct Source {
+  const void* data;
+  bool real = true;
+};
+
 // sum[i][j] = Σ_k a(k, row(i)) b(k, column(j)). Neighbouring threads load neighbouring rows or
 // columns, so operands should have k as their slow axis; any list of k is then as good as a range.
 template <class Real, int Rows, int Columns, int RowsEach, int ColumnsEach>
@@ -53,7 +59,7 @@ class Tile {
     return threadIdx.x * Width % Columns;
   }
 
-  // a(k) and b(k) point to this thread's loaded rows and columns, or are null for zeros. Once the
+  // a(k) and b(k) are the Sources of this thread's loaded rows and columns. Once the
   // terms from k on have landed, the block calls edit(k, their columns). It ends with a barrier.
   template <int WidthA, int WidthB, class A, class B, class Edit>
   __device__ void add(Shared& shared, int depth, A a, B b, Edit edit) {
@@ -75,16 +81,17 @@ class Tile {
   }
 
  private:
-  template <int Side, int Width, class Source>
-  static __device__ void fetch(Stage<Side>& to, int first, int depth, Source source) {
+  template <int Side, int Width, class Locate>
+  static __device__ void fetch(Stage<Side>& to, int first, int depth, Locate locate) {
     constexpr int kTogether = kThreads * Width / Side;
-    static_assert(kDepth % kTogether == 0);
+    if (kTogether > kDepth && threadIdx.x * Width / Side >= kDepth) return;
     const unsigned index = threadIdx.x * Width % Side;
 #pragma unroll
     for (int i = 0; i < kDepth; i += kTogether) {
       const int k = i + threadIdx.x * Width / Side;
-      copy_async<Width * sizeof(Real)>(&to[k][index / 4].at[index % 4],
-                                       first + k < depth ? source(first + k) : nullptr);
+      const Source from = locate(first + k);  // Past the depth it is not read.
+      copy_async<Width * sizeof(Real)>(&to[k][index / 4].at[index % 4], from.data,
+                                       from.real & (first + k < depth));
     }
   }
 
@@ -108,20 +115,23 @@ class Tile {
       high = again = (__float_as_uint(x) + 0x1000u) & ~0x1FFFu;
       low = __float_as_uint(x - __uint_as_float(high));
     };
+    const int t = lane() % 4, left = warp() % kWarpsAcross * 8 + lane() / 4;
     uint32_t across[3][4][2], down[3][4];
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      const Quad<float> quad = b[4 * h + lane() % 4][warp() % kWarpsAcross * 8 + lane() / 4];
+      const Quad<float> quad = b[4 * h + t][left];
 #pragma unroll
-      for (int n = 0; n < 4; ++n)
+      for (int n = 0; n < 4; ++n) {
         split(quad.at[n], across[0][n][h], across[2][n][h], across[1][n][h]);
+      }
     }
 #pragma unroll
     for (int i = 0; i < RowsEach; i += 2) {
-      const Quad<float> quads[] = {a[lane() % 4][row(i) / 4], a[4 + lane() % 4][row(i) / 4]};
+      const Quad<float> quads[] = {a[t][row(i) / 4], a[4 + t][row(i) / 4]};
 #pragma unroll
-      for (int j = 0; j < 4; ++j)
+      for (int j = 0; j < 4; ++j) {
         split(quads[j / 2].at[i % 4 + j % 2], down[1][j], down[2][j], down[0][j]);
+      }
       float part[4][4] = {};
       add_products<float>(part, down, across);
 #pragma unroll
@@ -130,27 +140,33 @@ class Tile {
   }
 };
 
+// The square one takes nearly all of a thread's registers, if two blocks are to run at once.
+using SquareTile = Tile<float, 128, 128, 8, 8>;
 template <class Real>
-using SquareTile =
-    std::conditional_t<sizeof(Real) == 4, Tile<float, 128, 128, 8, 8>, Tile<double, 64, 64, 4, 4>>;
+using TallTile =
+    std::conditional_t<sizeof(Real) == 4, Tile<float, 128, 64, 4, 8>, Tile<double, 64, 64, 4, 4>>;
 using FlatTile = Tile<float, 32, 256, 4, 8>;
 
 // Operands of `product` are [depth, padded(rows)] arrays, with zeros for padding.
-FB_INLINE int64_t padded(int64_t rows) { return round_up(rows, 4); }
+template <class Integer>
+FB_INLINE Integer padded(Integer rows) {
+  return (rows + 3) & ~Integer(3);
+}
 
 // The whole of a tile's product. Rows and columns past the end hold some finite value.
 template <class Real>
-__device__ SquareTile<Real> product(typename SquareTile<Real>::Shared& shared, int depth,
-                                    const Real* a, int64_t first_row, int64_t rows, const Real* b,
-                                    int64_t first_column, int64_t columns) {
-  using T = SquareTile<Real>;
+__device__ TallTile<Real> product(typename TallTile<Real>::Shared& shared, int depth, const Real* a,
+                                  int first_row, int rows, const Real* b, int first_column,
+                                  int columns) {
+  using T = TallTile<Real>;
   constexpr int kWide = T::kWide;
   T tile;
   rows = padded(rows), columns = padded(columns);
   a += min(first_row + T::template loaded_row<kWide>(), rows - kWide);
   b += min(first_column + T::template loaded_column<kWide>(), columns - kWide);
   tile.template add<kWide, kWide>(
-      shared, depth, [&](int k) { return a + k * rows; }, [&](int k) { return b + k * columns; });
+      shared, depth, [&](int k) { return Source{strided(a, k, rows)}; },
+      [&](int k) { return Source{strided(b, k, columns)}; });
   return tile;
 }
 

@@ -111,9 +111,9 @@ inline void round_to(BFloat16& to, float x) {
 // A copy spoils its destination at once, and lands only when it is waited for.
 void start_copy(void* to, const void* from, size_t bytes);
 template <int Bytes>
-void copy_async(void* to, const void* from) {
+void copy_async(void* to, const void* from, bool real) {
   static_assert(Bytes == 4 || Bytes == 16);
-  start_copy(to, from, Bytes);
+  start_copy(to, real ? from : nullptr, Bytes);
 }
 void commit_copies();
 void land_copies(size_t pending);
