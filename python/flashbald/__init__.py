@@ -1,12 +1,15 @@
 """MC-dropout uncertainty and BatchBALD batch acquisition for PyTorch."""
 
-from flashbald import reference
+from flashbald import metrics, reference, regression, variational
 from flashbald.acquire import acquire
+from flashbald.layers import ConcreteDropout, DropConnect
 from flashbald.ops.masked_linear import masked_linear
 from flashbald.sampling.explain import explain
 from flashbald.sampling.sample import MCDropout, sample
 from flashbald.selection.batch import Batch
+from flashbald.selection.conditional import conditional_entropy, gain, mutual_information
 from flashbald.selection.information import joint_entropy, joint_information
+from flashbald.selection.items import score
 from flashbald.selection.methods import BatchBALD, Power
 from flashbald.selection.scores import (
     bald,
@@ -23,20 +26,29 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "BatchBALD",
+    "ConcreteDropout",
+    "DropConnect",
     "MCDropout",
     "Power",
     "acquire",
     "bald",
+    "conditional_entropy",
     "entropy",
     "expected_entropy",
     "explain",
+    "gain",
     "joint_entropy",
     "joint_information",
     "margin",
     "masked_linear",
     "mean_std",
+    "metrics",
+    "mutual_information",
     "reference",
+    "regression",
     "sample",
+    "score",
     "select",
     "variation_ratio",
+    "variational",
 ]

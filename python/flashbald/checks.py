@@ -1,5 +1,6 @@
 """Argument checks, shared by the fast path and the reference."""
 
+import math
 import numbers
 import operator
 from typing import Any
@@ -28,13 +29,19 @@ def rate(name: str, p: Any) -> float:
     return float(p)
 
 
+def positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0, not {value!r}")
+    return float(value)
+
+
 def shares_masks(masks: str) -> bool:
     if masks not in ("shared", "independent"):
         raise ValueError(f'masks must be "shared" or "independent", not {masks!r}')
     return masks == "shared"
 
 
-def exclusions(exclude: Any) -> torch.Tensor:
+def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
     """`exclude` as a flat tensor: a boolean mask, or int64 indices."""
     if isinstance(exclude, torch.Tensor):
         exclude = exclude.numpy(force=True)
@@ -42,22 +49,29 @@ def exclusions(exclude: Any) -> torch.Tensor:
         exclude = sorted(exclude)
     array = np.atleast_1d([] if exclude is None else exclude)
     if array.ndim != 1:
-        raise ValueError(f"exclude must have one axis, not shape {array.shape}")
+        raise ValueError(f"{name} must have one axis, not shape {array.shape}")
     if array.size and array.dtype.kind not in "biu":
-        raise TypeError(f"exclude must be integer indices or a boolean mask, not {array.dtype}")
+        raise TypeError(f"{name} must be integer indices or a boolean mask, not {array.dtype}")
     return torch.from_numpy(array.astype(bool if array.dtype == bool else np.int64))
+
+
+def members(name: str, size: int, points: Any) -> torch.Tensor:
+    """Indices or a boolean mask, as distinct positions in a pool, in order."""
+    given = exclusions(points, name)
+    if given.dtype == torch.bool:
+        if len(given) != size:
+            raise ValueError(f"{name} is a mask of {len(given)} for a pool of {size}")
+        return given.nonzero()[:, 0]
+    if len(stray := given[(given < 0) | (given >= size)]):
+        raise ValueError(f"{name} has index {int(stray[0])}, outside the pool of {size}")
+    distinct: torch.Tensor = given.unique()
+    return distinct
 
 
 def candidates(size: int, exclude: Any, batch_size: int) -> torch.Tensor:
     """The positions that may be picked, in order. There are enough of them for the batch."""
-    excluded = exclusions(exclude)
-    if excluded.dtype == torch.bool:
-        if len(excluded) != size:
-            raise ValueError(f"exclude is a mask of {len(excluded)} for a pool of {size}")
-    elif len(stray := excluded[(excluded < 0) | (excluded >= size)]):
-        raise ValueError(f"exclude has index {int(stray[0])}, outside the pool of {size}")
     available = torch.ones(size, dtype=torch.bool)
-    available[excluded] = False
+    available[members("exclude", size, exclude)] = False
     positions = available.nonzero()[:, 0]
     if batch_size > len(positions):
         left = "" if len(positions) == size else " that are not excluded"

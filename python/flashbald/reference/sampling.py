@@ -6,15 +6,14 @@ It finds dropout as the fast path does, and shares nothing of how that runs it.
 from typing import Any, Unpack
 
 import torch
-from torch import nn
 
 from flashbald.reference.philox import keep_mask
-from flashbald.sampling.job import job
+from flashbald.sampling.job import Models, job
 from flashbald.sampling.options import Options
 
 
 def sample(
-    model: nn.Module,
+    model: Models,
     inputs: Any,
     samples: int = 100,
     *,

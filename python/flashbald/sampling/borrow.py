@@ -14,13 +14,17 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from flashbald.layers import ConcreteDropout
+
 _locks: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
 
 
 def unwrap(model: nn.Module) -> nn.Module:
     """The model inside `torch.compile`'s wrapper."""
     if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        raise TypeError(
+            f"model must be a torch.nn.Module or a list of them, not {type(model).__name__}"
+        )
     inner: nn.Module = model._modules.get("_orig_mod") or model
     return inner
 
@@ -75,6 +79,9 @@ class Borrowed:
                 scope.enter_context(
                     self.modules[path].register_forward_pre_hook(hook, with_kwargs=True)
                 )
+            for module in self.modules.values():
+                if isinstance(module, ConcreteDropout):
+                    module.relaxed = False
             self.train_only(())
             yield
 

@@ -22,10 +22,15 @@ Tensor = torch.Tensor
 @dataclass
 class Findings:
     sites: list[Site]
+    lack: ValueError | None  # what to tell the user, if all samples would be equal
     graph: Graph | None  # a recording that serves any number of points of the probed form
     output_axis: int
     point_bytes: int  # of the largest value in a pass
     by_point: bool  # whether rows cannot be traced back to points, so each must run alone
+
+    @property
+    def varies(self) -> bool:
+        return self.lack is None
 
 
 def close(a: Tensor, b: Tensor, tolerance: float = 1e-3) -> bool:
@@ -210,11 +215,10 @@ def discover(runner: Runner, points: Chunk, shared: bool) -> Findings:
         for path, m in runner.model.modules.items()
         if path not in two.callers
     )
-    if not sites and not unreached:
-        raise _no_dropout(runner, two)
     mixed = any(layout.merged or layout.axis is None for layout in layouts.values())
     return Findings(
         sites,
+        None if sites or unreached else _no_dropout(runner, two),
         generalise(two.graph, three.graph) if two.graph and three.graph else None,
         _output_axis(two, three),
         max(1, three.largest - two.largest, three.largest // 12),

@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple, Unpack
 
-from torch import nn
-
-from flashbald.sampling.job import job
+from flashbald.sampling.ensemble import Ensemble
+from flashbald.sampling.job import Models, job
 from flashbald.sampling.options import Options
 
 
@@ -27,7 +26,7 @@ class Explanation(list[SiteReport]):
 
 
 def explain(
-    model: nn.Module,
+    model: Models,
     inputs: Any,
     samples: int = 100,
     *,
@@ -39,11 +38,17 @@ def explain(
     It runs two samples on the first chunk of `inputs`.
     """
     work = job(model, samples, masks, 0, options)
-    with work.opened(work.pool(inputs)) as (sampler, chunks):
-        sampler.run(next(chunks), samples=2)
+    with work.opened(work.pool(inputs)) as (source, chunks):
+        several = isinstance(source, Ensemble)
+        members = source.members if isinstance(source, Ensemble) else [source]
+        chunk, each = next(chunks), source.samples // len(members)
+        for first in range(0, source.samples, each):
+            source.run(chunk, range(first, first + min(each, 2) if several else 2))
     reports = Explanation()
-    for site in sampler.findings.sites:
-        reason = sampler.looping or sampler.obstacles.get(site.name, "")
-        level = "loop" if sampler.looping else "replay" if reason else "fused"
-        reports.append(SiteReport(site.name, site.kind, site.p, level, reason))
+    for i, sampler in enumerate(members):
+        for site in sampler.sites:
+            reason = sampler.looping or sampler.obstacles.get(site.name, "")
+            level = "loop" if sampler.looping else "replay" if reason else "fused"
+            name = site.of_member(i).name if several else site.name
+            reports.append(SiteReport(name, site.kind, site.p, level, reason))
     return reports

@@ -1,6 +1,6 @@
 """Takes a whole pool through a model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -13,6 +13,7 @@ from flashbald import checks, devices, seeds
 from flashbald.progress import bar
 from flashbald.sampling.borrow import Borrowed, unwrap
 from flashbald.sampling.chunk import Chunk, regroup
+from flashbald.sampling.ensemble import Ensemble
 from flashbald.sampling.intercept import Runner
 from flashbald.sampling.options import Options, Settings
 from flashbald.sampling.pool import Pool
@@ -21,6 +22,7 @@ from flashbald.sampling.signature import Signature
 from flashbald.sampling.site import MaskSource, Site
 
 Tensor = torch.Tensor
+type Models = nn.Module | Sequence[nn.Module]
 
 
 class Sampled(NamedTuple):
@@ -32,44 +34,58 @@ class Sampled(NamedTuple):
 
 @dataclass
 class Job:
-    """A model with its samples fixed."""
+    """A model, or an ensemble of them, with its samples fixed."""
 
-    model: nn.Module
+    models: list[nn.Module]
     samples: int
     shared: bool
     seed: int
     settings: Settings
     reference: MaskSource | None = None
+    only: int | None = None  # the one sample to draw
 
     def pool(self, source: Any, exclude: Any = None, least: int = 0, start: int = 0) -> Pool:
-        return Pool(source, Signature(self.model), exclude, least, start)
+        return Pool(source, Signature(self.models[0]), exclude, least, start)
 
     @contextmanager
-    def opened(self, pool: Pool) -> Iterator[tuple[Sampler, Iterator[Chunk]]]:
+    def opened(self, pool: Pool) -> Iterator[tuple[Sampler | Ensemble, Iterator[Chunk]]]:
         batches = (selection for selection in pool if len(selection[1]))
         batch, rows = first = next(batches)
-        model = Borrowed(self.model)
+        plan = batch.take(rows[:2]), self.samples, self.seed, self.shared, self.reference
+        if len(self.models) > 1:
+            with torch.no_grad():
+                ensemble = Ensemble(self.models, self.settings, *plan)
+                yield ensemble, regroup(chain([first], batches), ensemble.chunk_size)
+            return
+        model = Borrowed(self.models[0])
         with model.evaluating(self.settings.added):
-            runner, example = Runner(model, self.settings), batch.take(rows[:2])
-            sampler = Sampler(runner, example, self.samples, self.seed, self.shared, self.reference)
+            sampler = Sampler(Runner(model, self.settings), *plan)
+            if sampler.findings.lack:
+                raise sampler.findings.lack
             yield sampler, regroup(chain([first], batches), sampler.chunk_size)
 
-    def run(self, pool: Pool, progress: bool = False, classify: bool = False) -> Sampled:
-        """`classify` asks for one vector of classes from each point, and keeps them on the CPU if
-        the device has no room."""
+    def run(
+        self,
+        pool: Pool,
+        progress: bool = False,
+        digest: Callable[[Tensor, Tensor], Tensor] = lambda part, _: part,
+        spill: bool = False,
+    ) -> Sampled:
+        """`digest(samples, positions)` gives what to keep of each chunk. With `spill`, that is kept
+        on the CPU if the device has no room."""
         # Small tensors kept from each chunk would fragment the heap, which would then grow with N.
         out, done, positions = None, 0, torch.empty(0, dtype=torch.int64, device="cpu")
         with (
             self.opened(pool) as (sampler, chunks),
             bar(progress, "sampling", pool.wanted, "point") as advance,
         ):
+            samples = range(sampler.samples)
+            if self.only is not None:
+                if self.only >= len(samples):
+                    raise IndexError(f"there is no draw {self.only} among {len(samples)} samples")
+                samples = samples[self.only : self.only + 1]
             for chunk in chunks:
-                part = sampler.run(chunk)
-                if classify and part.ndim != 3:
-                    raise ValueError(
-                        "acquire needs the model to give [points, classes], "
-                        f"but each point's output has shape {list(part.shape[2:])}"
-                    )
+                part = digest(sampler.run(chunk, samples), chunk.positions)
                 if out is None:
                     out = part.new_empty(0, *part.shape[1:])
                 if part.shape[1:] != out.shape[1:]:
@@ -79,7 +95,7 @@ class Job:
                     )
                 if done + len(part) > len(out):  # A stream's length is not known, so it recurs.
                     rows = pool.wanted or max(done + len(part), len(out) * 5 // 4)
-                    if classify and not devices.has_room(out.device, rows * part[0].nbytes):
+                    if spill and not devices.has_room(out.device, rows * part[0].nbytes):
                         out = out.cpu()
                     out.resize_(rows, *out.shape[1:])
                     positions.resize_(rows)
@@ -88,9 +104,13 @@ class Job:
                 done += len(part)
                 advance(len(part))
         assert out is not None
-        return Sampled(out[:done], positions[:done], sampler.findings.sites, part.device)
+        return Sampled(out[:done], positions[:done], sampler.sites, part.device)
 
 
-def job(model: nn.Module, samples: int, masks: str, seed: int | None, options: Options) -> Job:
+def job(model: Models, samples: int, masks: str, seed: int | None, options: Options) -> Job:
     samples, shared = checks.count("samples", samples), checks.shares_masks(masks)
-    return Job(unwrap(model), samples, shared, seeds.resolve(seed), Settings(options))
+    several = isinstance(model, (list, tuple)) or type(model) is nn.ModuleList
+    models = [unwrap(one) for one in model] if several else [unwrap(model)]  # type: ignore[union-attr, arg-type]
+    if not models:
+        raise ValueError("the ensemble has no models")
+    return Job(models, samples, shared, seeds.resolve(seed), Settings(options))

@@ -60,7 +60,7 @@ class Sampler:
         reference: MaskSource | None = None,
     ) -> None:
         self._runner = runner
-        self._samples = samples
+        self.samples = samples
         self._shared = shared
         self._masks = partial(Masks, seed, shared, source=reference or ops.keep_mask)
         self._cast = False
@@ -76,13 +76,17 @@ class Sampler:
         self._replays: dict[int, Replay] = {}
         self._points = self._choose_points(_MOST_POINTS if on_cpu else 16 * _MOST_POINTS)
 
+    @property
+    def sites(self) -> list[Site]:
+        return self.findings.sites
+
     def chunk_size(self, batch: Chunk) -> int:
         scaled = max(1, self._points * self._width // max(batch.width(), self._width))
         return self._runner.settings.chunk_size or scaled
 
-    def run(self, chunk: Chunk, samples: int | None = None) -> Tensor:
+    def run(self, chunk: Chunk, samples: range) -> Tensor:
         """[points, samples, ...]"""
-        chunk, samples = self._place(chunk), samples or self._samples
+        chunk = self._place(chunk)
         # One point runs as two, since a model may squeeze away an axis of length 1.
         if len(chunk) == 1 or self.findings.by_point:
             return torch.cat(
@@ -121,7 +125,7 @@ class Sampler:
             if stacks := [node for node in graph.nodes if isinstance(node.operator, Stack)]:
                 work = sum(stack_cost(n.operator, most, self._shared, n.device) for n in stacks)
                 allowed = _CPU_WORK if stacks[0].device.type == "cpu" else _DEVICE_WORK
-                most, fewest = min(most, int(allowed / max(work * self._samples, 1))), _BLOCK
+                most, fewest = min(most, int(allowed / max(work * self.samples, 1))), _BLOCK
         points = max(fewest, min(most, self._budget // point_bytes))
         return points // _BLOCK * _BLOCK or points
 
@@ -140,19 +144,19 @@ class Sampler:
             self._replays = {points: self._compile(self._general.sized(points, placed), points)}
         return self._replays[points]
 
-    def _run(self, chunk: Chunk, samples: int) -> Tensor:
+    def _run(self, chunk: Chunk, samples: range) -> Tensor:
         out = None
         if not self.looping:
             try:
                 out = self._replay(chunk, samples)
-                self._check(chunk, out)
+                self._check(chunk, out, samples[-1])
             except Untraceable as obstacle:
                 if self._general:  # A recording of each chunk may still do.
                     self._general = None
                     return self._run(chunk, samples)
                 self.looping, out = str(obstacle), None
         if out is None:
-            out = torch.stack([self._pass(chunk, sample) for sample in range(samples)])
+            out = torch.stack([self._pass(chunk, sample) for sample in samples])
         return out.movedim(1 + self.findings.output_axis, 0)
 
     def _looping(self, chunk: Chunk, sample: int) -> Looping:
@@ -163,27 +167,27 @@ class Sampler:
             chunk.map(Tensor.clone), self._looping(chunk, sample)
         ).output.clone()
 
-    def _replay(self, chunk: Chunk, samples: int) -> Tensor:
+    def _replay(self, chunk: Chunk, samples: range) -> Tensor:
         """[samples, *shape of the model's output]"""
         if self._general and chunk.form() == self._form:
             replay = self._replay_for(len(chunk))
             last = replay.graph.output
-            out = torch.empty(samples, *last.shape or (), dtype=last.dtype, device=last.device)
-            replay.run(chunk.tensors(), self._masks(range(samples), chunk.positions), out)
+            out = torch.empty(len(samples), *last.shape or (), dtype=last.dtype, device=last.device)
+            replay.run(chunk.tensors(), self._masks(samples, chunk.positions), out)
             return out
-        recorder = Recorder(self._looping(chunk, 0))
+        recorder = Recorder(self._looping(chunk, samples[0]))
         first = self._runner.run(chunk.map(Tensor.clone), recorder).output
         replay = self._compile(recorder.graph(first), len(chunk))
-        out = first.new_empty(samples, *first.shape)
+        out = first.new_empty(len(samples), *first.shape)
         out[0] = first
-        if samples > 1:
-            replay.run([], self._masks(range(1, samples), chunk.positions), out[1:])
+        if len(samples) > 1:
+            replay.run([], self._masks(samples[1:], chunk.positions), out[1:])
         return out
 
-    def _check(self, chunk: Chunk, out: Tensor) -> None:
+    def _check(self, chunk: Chunk, out: Tensor, last: int) -> None:
         """A recording misses what bypasses torch, so the first one is held against a real pass."""
         if not self._checked:
-            real = self._pass(chunk.take([0, 1]), len(out) - 1)
+            real = self._pass(chunk.take([0, 1]), last)
             if not close(real, out[-1].narrow(self.findings.output_axis, 0, 2)):
                 raise Untraceable("a replay differs from a real pass, so work bypasses torch")
             self._checked = True

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -40,6 +40,10 @@ class Site:
     @property
     def by_channel(self) -> bool:
         return self.kind.startswith("channel")
+
+    def of_member(self, index: int) -> "Site":
+        """As an ensemble reports it."""
+        return replace(self, name=f"{index}:{self.name}")
 
     def apply(self, x: Tensor, keep: Tensor, overwrite: bool = False) -> Tensor:
         # A product is slow if one factor has channels last and the other has not.

@@ -34,7 +34,7 @@ class ConvStack(Stack):
     channels_last = False  # the layout of its result
 
     def can_draw_masks(self) -> bool:
-        """Whether each mask is a vector of channels, which the CPU kernel can draw for each point."""
+        """Whether each mask is a vector of channels, which the CPU kernel can draw by point."""
         return all(
             s.by_channel and (s.site.by_channel or len(s.site_shape) == 1)
             for s in self.steps

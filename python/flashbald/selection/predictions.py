@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack
 
-from flashbald import devices, formulas, ops
+from flashbald import arrays, devices, formulas, ops
 from flashbald.ops.points import DTYPES
 from flashbald.progress import bar
 
@@ -48,7 +47,8 @@ def as_array(predictions: Any) -> torch.Tensor | np.ndarray:
     if classes < 2:
         raise ValueError(
             f"predictions have C={classes} classes; at least 2 are needed. "
-            "For one logit z, pass torch.cat([torch.zeros_like(z), z], -1)"
+            "For one logit z, use score(z, head='sigmoid'), "
+            "or pass torch.cat([torch.zeros_like(z), z], -1)"
         )
     return values
 
@@ -69,8 +69,7 @@ def _readable(values: torch.Tensor | np.ndarray) -> torch.Tensor | None:
     """The same memory as a tensor, if the kernels can read it."""
     if isinstance(values, torch.Tensor):
         return values if values.dtype in DTYPES else None
-    plain = values.dtype in (np.float16, np.float32, np.float64) and values.flags.aligned
-    return from_dlpack(values) if plain and min(values.strides) >= 0 else None
+    return arrays.viewed(values)
 
 
 class Predictions:
@@ -146,6 +145,12 @@ class Predictions:
     def probabilities(self, points: torch.Tensor) -> torch.Tensor:
         """[points, T, C] in float64."""
         return formulas.normalised(self.take(points).to(self.home).double(), self._probabilities)
+
+    def log_probabilities(self, points: torch.Tensor) -> torch.Tensor:
+        """The same as logarithms, which stay finite where a probability would underflow."""
+        if self._probabilities:
+            return self.probabilities(points).log()
+        return self.take(points).to(self.home).double().log_softmax(-1)
 
     def pieces(self, points: torch.Tensor, configurations: int = 0) -> Iterator[ops.Points]:
         values = self.samples * self.classes

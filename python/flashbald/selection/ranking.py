@@ -33,12 +33,17 @@ def top_k(pool: Predictions, name: str, scores: Tensor, count: int) -> tuple[Ten
     return _highest(pool, name, scores, count, lambda score, _: score)
 
 
+def gumbel_noise(seed: int, positions: Tensor, device: torch.device) -> Tensor:
+    """It depends on the seed and the pool position alone."""
+    uniforms = ops.uniforms(seeds.key(seed, "fill"), int(positions[-1]) + 1, device)
+    return uniforms[positions].log_().neg_().log_().neg_()
+
+
 def sample_by_bald(
     pool: Predictions, bald: Tensor, count: int, exponent: float, seed: int, taken: Tensor
 ) -> Tensor:
-    """Draws without replacement, by Gumbel keys that depend on the seed and pool position alone."""
-    uniforms = ops.uniforms(seeds.key(seed, "fill"), int(pool.positions[-1]) + 1, pool.home)
-    gumbel = uniforms[pool.positions].log_().neg_().log_().neg_()
+    """Draws without replacement, by Gumbel keys."""
+    gumbel = gumbel_noise(seed, pool.positions, pool.home)
     gumbel[taken] = -math.inf
 
     def key(score: Tensor, points: Tensor | slice) -> Tensor:

@@ -1,0 +1,49 @@
+"""A user's numbers as tensors, and the checks that they share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.dlpack import from_dlpack
+
+Tensor = torch.Tensor
+
+
+def viewed(array: np.ndarray) -> Tensor | None:
+    """The same memory as a tensor, if the kernels can read it."""
+    plain = array.dtype in (np.float16, np.float32, np.float64) and array.flags.aligned
+    return from_dlpack(array) if plain and min(array.strides, default=0) >= 0 else None
+
+
+def floats(name: str, given: Any) -> Tensor:
+    """Without a copy, where it can be. Whole numbers become float64."""
+    if isinstance(given, Tensor):
+        if given.is_complex():
+            raise TypeError(f"{name} must be real numbers, not {given.dtype}")
+        return given.detach() if given.is_floating_point() else given.cpu().double()
+    array = np.asarray(given)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{name} must be real numbers, not {given if array.ndim == 0 else array.dtype!r}"
+        )
+    if (view := viewed(array)) is not None:
+        return view
+    narrow = array.dtype.kind == "f" and array.itemsize <= 4
+    return torch.from_numpy(array.astype(np.float32 if narrow else np.float64))
+
+
+def refuse(faults: Tensor, message: str, rows: Tensor | None = None) -> None:
+    """Raises for the first row with a true value. `rows` are the rows' numbers for the user."""
+    if faults.any():
+        if faults.ndim == 0:
+            raise ValueError(message)
+        row = int(faults.nonzero()[0, 0])
+        raise ValueError(f"{message} in row {row if rows is None else int(rows[row])}")
+
+
+def blocks(values: Tensor, rows: int | None = None) -> Iterator[slice]:
+    """Runs of rows that fit a CPU's cache or fill a GPU."""
+    size = max(1, (2**18 if values.is_cpu else 2**25) // max(1, values[0].numel()))
+    count = len(values) if rows is None else rows
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))

@@ -1,0 +1,114 @@
+"""Sampled outputs and their noise, checked and lined up."""
+
+from typing import Any
+
+import torch
+
+from flashbald import ops
+from flashbald.arrays import floats, refuse
+
+Tensor = torch.Tensor
+PREDICTED = "predicted"
+
+
+def is_predicted(noise: Any) -> bool:
+    if isinstance(noise, str) and noise != PREDICTED:
+        raise ValueError(f'noise must be a variance or "{PREDICTED}", not {noise!r}')
+    return isinstance(noise, str)
+
+
+def variances(noise: Any, positive: bool) -> Tensor:
+    noise = floats("noise", noise)
+    refuse(~noise.isfinite(), "noise is NaN or infinite")
+    refuse(noise < 0, "noise is a variance, but is negative")
+    if positive:
+        refuse(noise == 0, "noise must be above 0 here, but is 0")
+    return noise
+
+
+def aligned(noise: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """As [N, T or 1, ...], for outputs of this shape. Its axes tell what it varies with."""
+    points, _, *rest = shape
+    if noise.shape == shape:
+        return noise
+    if noise.numel() == 1 or noise.shape in ((points,), (points, 1)):
+        return noise.reshape(-1, 1, *[1] * len(rest)).expand(points, 1, *rest)
+    if noise.shape in ((points, *rest), (1, *rest)):
+        return noise[:, None].expand(points, 1, *rest)
+    forms = [f"{[points]} (by point)", f"{list(shape)} (by sample)"]
+    forms += [f"{[1, *rest]} (by output)", f"{[points, *rest]} (by both)"] if rest else []
+    raise ValueError(
+        f"noise has shape {list(noise.shape)}, but for these outputs it must be a number or "
+        + " or ".join(forms)
+    )
+
+
+class Outputs:
+    """`values` are [N, T, ...]. Blocks of them are worked on in float64, on `home`.
+
+    Args:
+        positive: whether the noise must be above 0.
+        positions: where the rows are in the pool, for messages.
+    """
+
+    def __init__(
+        self, outputs: Any, noise: Any, positive: bool, positions: Tensor | None = None
+    ) -> None:
+        values = floats("outputs", outputs)
+        self._predicted = is_predicted(noise)
+        if self._predicted:
+            if values.ndim < 3 or values.shape[-1] != 2:
+                raise ValueError(
+                    f'with noise="{PREDICTED}", outputs are [points, samples, ..., 2]: a mean and '
+                    f"a log-variance. These have shape {list(values.shape)}"
+                )
+            values, noise = values.unbind(-1)
+        if values.ndim < 2 or values.numel() == 0:
+            raise ValueError(
+                f"outputs must be [points, samples, ...] and not empty, not {list(values.shape)}"
+            )
+        self.values, self.positions = values, positions
+        self.home = ops.home(values.device)
+        self.dtype = torch.promote_types(values.dtype, torch.float32)
+        if not self._predicted:
+            noise = aligned(variances(noise, positive).to(self.home), values.shape)
+        self._noise: Tensor = noise
+
+    def means(self, rows: slice | Tensor) -> Tensor:
+        """A copy of some rows."""
+        some = self.values[rows].to(self.home, torch.float64, copy=True)
+        if not some.sum().isfinite():
+            self._refuse(~some.isfinite(), "outputs contain NaN or infinity", rows)
+        return some
+
+    def noise(self, rows: slice | Tensor) -> Tensor:
+        """Variances, [rows, T or 1, ...]."""
+        some = self._noise[rows].to(self.home, torch.float64)
+        if self._predicted:
+            some = some.exp()
+            faults = ~some.isfinite() | (some == 0)
+            self._refuse(faults, "the predicted log-variance is NaN or out of range", rows)
+        return some
+
+    def _refuse(self, faults: Tensor, message: str, rows: slice | Tensor) -> None:
+        if faults.any():
+            every = torch.arange(len(self.values)) if self.positions is None else self.positions
+            refuse(faults, message, every.to(self.home)[rows])
+
+
+def centre(samples: Tensor) -> Tensor:
+    """Subtracts the mean over axis 1 in place, and returns it. Equal samples become exactly 0."""
+    first = samples[:, :1].clone()
+    shift = samples.sub_(first).mean(1, keepdim=True)
+    samples.sub_(shift)
+    return (first + shift)[:, 0]
+
+
+def matching(targets: Any, shape: tuple[int, ...]) -> Tensor:
+    """Targets in the shape of the predictions. Nothing broadcasts, which would hide a mismatch."""
+    targets = floats("targets", targets)
+    if [n for n in targets.shape if n != 1] != [n for n in shape if n != 1]:
+        raise ValueError(f"targets must have shape {list(shape)}, not {list(targets.shape)}")
+    result: Tensor = targets.reshape(shape)
+    refuse(~result.isfinite(), "targets contain NaN or infinity")
+    return result

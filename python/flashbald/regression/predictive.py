@@ -1,0 +1,121 @@
+"""The predictive distribution: an equal mixture of one Gaussian for each sample."""
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import torch
+
+from flashbald.arrays import blocks
+from flashbald.regression.outputs import Outputs, centre, matching
+
+Tensor = torch.Tensor
+# The most values in a covariance result: 8 GB of float32.
+MAX_COVARIANCE_ENTRIES = 2**31
+
+
+class Moments:
+    """Each is `[N, ...]`. `a + b` gives the moments of both sets of samples together."""
+
+    def __init__(self, table: Tensor, samples: int, dtype: torch.dtype) -> None:
+        self._table = table  # [N, 3, ...] in float64: mean, epistemic, aleatoric
+        self._dtype = dtype
+        self.samples = samples
+
+    @property
+    def mean(self) -> Tensor:
+        return self._table[:, 0].to(self._dtype, copy=True)
+
+    @property
+    def epistemic(self) -> Tensor:
+        """The variance of the samples' means, dividing by T. More data can reduce it."""
+        return self._table[:, 1].to(self._dtype, copy=True)
+
+    @property
+    def aleatoric(self) -> Tensor:
+        """The mean variance of the noise."""
+        return self._table[:, 2].to(self._dtype, copy=True)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._table[:, 1:].sum(1).to(self._dtype)
+
+    def interval(self, level: float = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
+        """The central interval of a Gaussian with these moments: for a new observation, or without
+        `noise` for the function's value."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level}")
+        reach = NormalDist().inv_cdf(0.5 + level / 2)
+        half = reach * (self.variance if noise else self.epistemic).sqrt()
+        return self.mean - half, self.mean + half
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not isinstance(other, Moments):
+            return NotImplemented
+        if self._table.shape != other._table.shape:
+            raise ValueError(
+                f"moments of shapes {list(self.mean.shape)} and {list(other.mean.shape)} "
+                "cannot be of the same points"
+            )
+        samples = self.samples + other.samples
+        share, gap = other.samples / samples, other._table - self._table
+        table = self._table + share * gap
+        table[:, 1] += share * (1 - share) * gap[:, 0] ** 2
+        return Moments(table, samples, torch.promote_types(self._dtype, other._dtype))
+
+    def __repr__(self) -> str:
+        return f"Moments(mean={self.mean}, epistemic={self.epistemic}, aleatoric={self.aleatoric})"
+
+
+def tabulate(outputs: Outputs) -> Tensor:
+    points, _, *rest = outputs.values.shape
+    table = torch.empty(points, 3, *rest, dtype=torch.float64, device=outputs.home)
+    for rows in blocks(outputs.values):
+        samples = outputs.means(rows)
+        table[rows, 0] = centre(samples)
+        table[rows, 1] = samples.square_().mean(1)
+        table[rows, 2] = outputs.noise(rows).mean(1)
+    return table
+
+
+def moments(outputs: Any, noise: Any) -> Moments:
+    """The predictive mean and variances, from `[N, T, ...]` outputs.
+
+    Args:
+        noise: a variance (1 / τ): a number, `[N]`, `[1, ...]`, `[N, ...]` or `[N, T, ...]`. With
+            "predicted", the last axis of `outputs` is a mean and a log-variance.
+    """
+    given = Outputs(outputs, noise, positive=False)
+    return Moments(tabulate(given), given.values.shape[1], given.dtype)
+
+
+def covariance(outputs: Any, noise: Any) -> Tensor:
+    """`[N, D, D]` across each point's D outputs. Noise adds to the diagonal alone."""
+    given = Outputs(outputs, noise, positive=False)
+    (points, samples), width = given.values.shape[:2], given.values[0, 0].numel()
+    if points * width**2 > MAX_COVARIANCE_ENTRIES:
+        raise ValueError(
+            f"the covariance of {points:,} points with {width:,} outputs is past the limit of "
+            f"{MAX_COVARIANCE_ENTRIES:,} values; pass fewer points"
+        )
+    out = torch.empty(points, width, width, dtype=given.dtype, device=given.home)
+    for rows in blocks(out if width > samples else given.values):
+        centre(some := given.means(rows).reshape(-1, samples, width))
+        block = some.mT @ some / samples
+        block.diagonal(0, 1, 2).add_(given.noise(rows).mean(1).reshape(-1, width))
+        out[rows] = block
+    return out
+
+
+def log_likelihood(outputs: Any, targets: Any, noise: Any) -> Tensor:
+    """`[N]`: the log of the mean, over samples, of each point's density at all of its targets."""
+    given = Outputs(outputs, noise, positive=True)
+    points, samples, *rest = given.values.shape
+    targets = matching(targets, (points, *rest)).to(given.home)
+    out = torch.empty(points, dtype=given.dtype, device=given.home)
+    for rows in blocks(given.values):
+        variance, errors = given.noise(rows), given.means(rows).sub_(targets[rows, None])
+        terms = errors.square_().div_(variance).add_((2 * math.pi * variance).log())
+        densities = -0.5 * terms.reshape(len(terms), samples, -1).sum(2)
+        out[rows] = densities.logsumexp(1) - math.log(samples)
+    return out

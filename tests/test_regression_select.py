@@ -1,0 +1,125 @@
+"""Batches for regression, beside brute-force determinants."""
+
+import math
+from unittest import mock
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+import flashbald as fb
+from flashbald import reference, regression
+from flashbald.regression import selection
+from flashbald.regression.outputs import Outputs
+from flashbald.regression.posterior import Posterior
+from networks import mlp
+from pools import seeds
+
+
+def few_leaders():
+    return mock.patch.object(selection, "_HELD", 1)
+
+
+@given(
+    shape=st.tuples(st.integers(8, 40), st.integers(2, 9), st.sampled_from([1, 1, 2, 11])),
+    noise=st.sampled_from([1e-3, 1.0, 100.0]),
+    by_point=st.booleans(),
+    offset=st.sampled_from([0, 1e4]),
+    seed=seeds,
+)
+def test_picks_equal_brute_force(shape, noise, by_point, offset, seed):
+    torch.manual_seed(seed)
+    outputs = torch.randn(shape) * torch.rand(shape[0], 1, 1) + offset
+    outputs[5] = outputs[2]
+    noise = noise * (0.1 + torch.rand(shape[0], shape[2])) if by_point else noise
+    expected = reference.regression.select(outputs, 7, noise, exclude=[1])
+    with few_leaders():
+        found = regression.select(outputs, 7, noise, exclude=[1])
+    assert found.indices.tolist() == expected.indices.tolist()
+    assert_close(found.gains, expected.gains, atol=1e-9, rtol=1e-8)
+    assert found.information == pytest.approx(expected.information)
+    assert found.saturated_at is None
+
+
+@given(
+    scale=st.sampled_from([1e-25, 1e-4, 1, 1e25]),
+    noise=st.sampled_from([1e-14, 1e-6, 1, 1e12]),
+    outputs=st.sampled_from([1, 3, 20]),
+    dtype=st.sampled_from([torch.bfloat16, torch.float32, torch.float64]),
+    seed=seeds,
+)
+def test_bounds_hold(scale, noise, outputs, dtype, seed):
+    torch.manual_seed(seed)
+    values = (scale * torch.randn(60, 3) @ torch.randn(3, 12 * outputs)).view(60, 12, -1).to(dtype)
+    points = torch.arange(60)
+    posterior = Posterior(Outputs(values, noise * scale**2, True), points)
+    for pick in range(5):
+        assert (posterior.bounds(points) >= posterior.gains(points) * (1 - 1e-9)).all()
+        posterior.observe(pick, posterior.features(points))
+
+
+def test_a_linear_model_matches_its_closed_form():
+    """Inputs on separate axes are independent, and a copy of a pick adds less."""
+    layer = nn.Linear(3, 1)
+    nn.init.ones_(layer.weight)
+    x = torch.tensor([[3.0, 0, 0], [3, 0, 0], [0, 2, 0], [0, 0, 0.1]])
+    batch = fb.acquire(nn.Sequential(nn.Dropout(0.5), layer), x, 3, noise=1.0, samples=2000, seed=0)
+    assert batch.indices.tolist() == [0, 2, 1]
+    assert_close(batch.gains, torch.tensor([10, 5, 1.9]).double().log() / 2, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("rows", [torch.zeros(1, 6), torch.randn(1, 6)])
+def test_equal_points_go_in_order(rows):
+    with few_leaders():
+        batch = regression.select(rows.expand(50, 6), 50, 0.1)
+    assert batch.indices.tolist() == list(range(50))
+    assert batch.information == pytest.approx(math.log1p(500 * float(rows.var(correction=0))) / 2)
+
+
+def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
+    outputs = (torch.randn(3000, 4) @ torch.randn(4, 10)).tanh()
+    expected = regression.select(outputs, 60, 1e-6)
+    monkeypatch.setattr(selection, "_HELD", 500)
+    assert regression.select(outputs, 60, 1e-6).indices.equal(expected.indices)
+
+
+def test_other_methods():
+    outputs = torch.randn(200, 30) * torch.rand(200, 1)
+    top = regression.select(outputs, 5, 0.1, method="bald")
+    assert top.indices.equal(outputs.var(1).topk(5).indices)
+    assert top.information == pytest.approx(
+        regression.select(outputs[top.indices], 5, 0.1).information
+    )
+    for method, ranked in ("power", 0), ("random", 0), (fb.BatchBALD(max_greedy=3), 3):
+        batch = regression.select(outputs, 190, 0.1, method=method, seed=0, exclude=range(10))
+        assert sorted(batch.indices.tolist()) == list(range(10, 200))
+        assert batch.saturated_at == ranked
+    with pytest.raises(ValueError, match="for regression, method must be"):
+        regression.select(outputs, 5, 0.1, method="margin")
+    with pytest.raises(ValueError, match="T=1 samples"):
+        regression.select(outputs[:, :1], 5, 0.1)
+
+
+@pytest.mark.parametrize(
+    "noise", [0.1, "predicted", torch.rand(90) + 0.01, torch.rand(1, 3, 2) + 0.01]
+)
+def test_acquire(noise):
+    model, x = nn.Sequential(*mlp()[:-1], regression.HeteroscedasticHead(64, 3)), torch.randn(90, 6)
+    options = {"exclude": torch.arange(90) % 3 == 0, "seed": 4}
+    expected = regression.select(fb.sample(model, x, 20, seed=4), 6, noise, **options)
+    for pool in x, iter(x.split(11)):
+        found = fb.acquire(model, pool, 6, noise=noise, samples=20, **options)
+        assert found.indices.equal(expected.indices)
+
+
+def test_acquire_names_the_cause():
+    model, x = nn.Sequential(*mlp()[:-1], nn.Linear(64, 1)), torch.randn(20, 6)
+    with pytest.raises(ValueError, match="pass noise="):
+        fb.acquire(model, x, 2)
+    x[7] = math.nan
+    with pytest.raises(ValueError, match="in row 7"):
+        fb.acquire(model, x, 2, noise=1, exclude=[0])
+    assert len(fb.acquire(model, x, 2, noise=1, exclude=[7])) == 2
