@@ -4,7 +4,7 @@ CXX_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.c
 DATA ?= ../shared/data
 WERROR ?= OFF
 
-.PHONY: install build test lint format demo peers bench gpu
+.PHONY: install build test lint format demo peers bench studies gpu
 
 install:
 	$(BIN)/pip install --quiet --group dev --group peer-support
@@ -36,6 +36,9 @@ demo:
 
 bench:
 	$(BIN)/python -m bench $(DATA)
+
+studies:
+	$(BIN)/python -m bench.studies $(DATA)
 
 # For a machine with a GPU, no network and packages of its own; see docs/gpu.md.
 PYTHON ?= python3

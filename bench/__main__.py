@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from bench import operators, report, sampling, selection
+from bench import operators, regression, report, sampling, selection
 from bench.data import Data
 from bench.suite import Bench
 from bench.timer import Timer
@@ -40,7 +40,8 @@ def main() -> None:
     device, thorough = arguments.device, not arguments.quick
     data = Data(arguments.data, device)
     bench = Bench(data, Timer(device, 4 if thorough else 1), thorough)
-    cases = selection.suite(data) | operators.suite(data) | sampling.suite(data, thorough)
+    cases = selection.suite(data) | regression.suite() | operators.suite(data)
+    cases |= sampling.suite(data, thorough)
     rows = []
     for work, case in cases.items():
         if re.search(arguments.only or "", work):

@@ -30,6 +30,12 @@ def _idx(path: Path, header: int) -> Tensor:
     return torch.tensor(np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header))
 
 
+def read_mnist(folder: Path, part: str) -> tuple[Tensor, Tensor]:
+    x = _idx(folder / f"mnist/{part}-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)
+    y = _idx(folder / f"mnist/{part}-labels-idx1-ubyte.gz", 8).long()
+    return (x / 255 - 0.1307) / 0.3081, y
+
+
 def _blots() -> tuple[Tensor, Tensor]:
     """Ten classes of smooth random images, which stand in for MNIST where there is no data."""
     generator = torch.Generator().manual_seed(0)
@@ -45,12 +51,7 @@ class Data:
     def __init__(self, folder: Path | None, device: torch.device) -> None:
         self.folder, self.device = folder, device
         self.name = "MNIST" if folder else "blots"
-        if folder:
-            x = _idx(folder / "mnist/train-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)
-            y = _idx(folder / "mnist/train-labels-idx1-ubyte.gz", 8).long()
-            x = (x / 255 - 0.1307) / 0.3081
-        else:
-            x, y = _blots()
+        x, y = read_mnist(folder, "train") if folder else _blots()
         self.x, self.y = x.to(device), y.to(device)
         self.pool = self.x[:POOL]
         self.cnn, self.logits = cache(self._cnn), cache(self._logits)

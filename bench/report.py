@@ -7,7 +7,7 @@ from pathlib import Path
 from bench.suite import OURS
 from bench.timer import Row
 
-SECTIONS = {"Selection": ("select",), "Operators": ("bald", "masked_linear")}
+SECTIONS = {"Selection": ("select", "regression.select"), "Operators": ("bald", "masked_linear")}
 SECTIONS |= {"Sampling and the main job": ("sample", "acquire")}
 
 
@@ -77,7 +77,7 @@ def plot(rows: list[Row], path: Path) -> None:
             points.setdefault(other.contender, []).append((other.median / ours.median, place))
     figure = Figure(figsize=(10, 1.2 + 0.27 * len(races)), layout="constrained")
     axes = figure.subplots()
-    for (name, found), marker in zip(points.items(), "osD^vP", strict=False):
+    for (name, found), marker in zip(points.items(), "osD^vPX", strict=False):
         axes.scatter(*zip(*found, strict=True), label=name, marker=marker, zorder=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", xlabel=f"how many times faster {OURS} is", ylim=(len(races), -1))

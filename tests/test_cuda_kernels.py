@@ -120,7 +120,7 @@ def test_masked_linear(cuda, sizes, dtype, p, by_sample, masks):
 
 def assert_fused_equals_reference(model, x, samples, device, **options):
     expected = reference.sample(model, x, samples, seed=1, **options)
-    with torch.backends.cudnn.flags(allow_tf32=False):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         found = fb.sample(copy.deepcopy(model).to(device), x, samples, seed=1, **options)
     assert found.device == device
     assert_close(found.cpu(), expected, atol=1e-4 * float(expected.abs().max()), rtol=0)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -166,3 +167,24 @@ def test_a_pool_larger_than_the_device_never_lies_on_it_whole(monkeypatch):
         found = fb.select(pool, 2, device=device, seed=0)
     assert state.largest < pool.nbytes / 2
     assert_same_batch(found, fb.select(pool, 2, seed=0))
+
+
+def test_a_captured_graph_may_not_pass_for_fresh_masks(cuda, monkeypatch):
+    x = torch.ones(2, 2).to(cuda)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with pytest.raises(RuntimeError, match="repeats the masks"):
+        fb.masked_linear(x, x, p=0.5, samples=2)
+
+
+def test_regression(device):
+    outputs, noise = torch.randn(300, 12), torch.rand(300) + 0.1
+    found, expected = (fb.regression.select(x, 20, noise) for x in (outputs.to(device), outputs))
+    assert_same_batch(found, expected)
+    moments = fb.regression.moments(outputs.to(device), noise)
+    assert_close(moments.variance.cpu(), outputs.var(1, correction=0) + noise)
+
+
+def test_items_and_conditional_measures(device):
+    pool, mask = ensemble(9, 12, 4), torch.rand(9, 4) < 0.7
+    for measure in partial(fb.score, head="sigmoid", mask=mask), partial(fb.gain, given=[1, 2]):
+        assert_close(measure(pool.to(device)).cpu(), measure(pool))

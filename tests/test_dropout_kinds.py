@@ -177,3 +177,14 @@ def test_rates_of_zero_and_one(points):
     model, x = nn.Sequential(nn.Dropout(0), *mlp(p=1)), torch.randn(points, 6)
     assert list(levels(model, x)) == ["3"]
     assert_close(fb.sample(model, x, 2), model[-1].bias.expand(points, 2, 3))
+
+
+@pytest.mark.parametrize("cell", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("layers", [1, 2])
+def test_recurrent_layers_under_autocast(cell, layers):
+    rnn = cell(8, 8, layers, batch_first=True, dropout=0.3 * (layers - 1))
+    model = Net(lambda self, x: self.rnn(F.dropout(self.fc(x)))[0], fc=nn.Linear(4, 8), rnn=rnn)
+    x = torch.randn(5, 3, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = fb.sample(model, x, 3, seed=0)
+    torch.testing.assert_close(found.float(), fb.sample(model, x, 3, seed=0), atol=0.03, rtol=0)

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
@@ -44,6 +44,7 @@ def test_picks_equal_brute_force(shape, noise, by_point, offset, seed):
     assert found.saturated_at is None
 
 
+@settings(max_examples=200)
 @given(
     scale=st.sampled_from([1e-25, 1e-4, 1, 1e25]),
     noise=st.sampled_from([1e-14, 1e-6, 1, 1e12]),
@@ -56,9 +57,13 @@ def test_bounds_hold(scale, noise, outputs, dtype, seed):
     values = (scale * torch.randn(60, 3) @ torch.randn(3, 12 * outputs)).view(60, 12, -1).to(dtype)
     points = torch.arange(60)
     posterior = Posterior(Outputs(values, noise * scale**2, True), points)
-    for pick in range(5):
-        assert (posterior.bounds(points) >= posterior.gains(points) * (1 - 1e-9)).all()
+    lowered = posterior.bounds(points)
+    for pick in range(7):
         posterior.observe(pick, posterior.features(points))
+        if pick % 3:
+            posterior.lower(lowered)
+        for bounds in posterior.bounds(points), lowered:
+            assert (bounds >= posterior.gains(points) * (1 - 1e-9)).all()
 
 
 def test_a_linear_model_matches_its_closed_form():

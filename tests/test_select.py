@@ -180,3 +180,13 @@ def _spoiled(value, where=(17, 2, 1), probabilities=False):
 def test_bad_input_names_its_cause(backend, pool, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fb.select(pool, 2, **options)
+
+
+def test_top_k_by_spread_survives_a_first_sample_that_is_an_outlier(backend):
+    yes = 1e-3 * torch.rand(300, 1).expand(300, 4000).clone()
+    yes[:, 0] = 1
+    pool = torch.stack([1 - yes, yes], -1)
+    found, expected = (
+        m.select(pool, 5, method="mean_std", configurations=1) for m in (fb, fb.reference)
+    )
+    assert found.indices.equal(expected.indices)

@@ -139,10 +139,9 @@ __global__ void __launch_bounds__(kThreads, Each <= 10 && sizeof(Value) == 4 ? 3
 template <class Value>
 void stream(const ScoresArgs& args, const Context& context) {
   const Points& points = args.points;
-  int team = int(std::min<size_t>(32, std::bit_ceil(size_t(ceil_div(points.classes, 16)))));
+  const int team = int(std::min<size_t>(32, std::bit_ceil(size_t(ceil_div(points.classes, 16)))));
   const int teams = int(std::bit_floor(size_t(std::clamp(small(points.samples) / 4, 1, 8))));
-  int crew = std::min(32, team * teams);
-  if (getenv("TEAM")) team = atoi(getenv("TEAM")), crew = atoi(getenv("CREW"));
+  const int crew = std::min(32, team * teams);
   const int64_t each = ceil_div(points.classes, team);
   const auto kernel = each <= 2    ? streaming_kernel<Value, 2>
                       : each <= 5  ? streaming_kernel<Value, 5>

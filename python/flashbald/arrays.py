@@ -42,8 +42,8 @@ def refuse(faults: Tensor, message: str, rows: Tensor | None = None) -> None:
         raise ValueError(f"{message} in row {row if rows is None else int(rows[row])}")
 
 
-def blocks(values: Tensor, rows: int | None = None) -> Iterator[slice]:
-    """Runs of rows that fit a CPU's cache or fill a GPU."""
-    size = max(1, (2**18 if values.is_cpu else 2**25) // max(1, values[0].numel()))
+def blocks(values: Tensor, rows: int | None = None, scale: int = 1) -> Iterator[slice]:
+    """Runs of rows that fit a CPU's cache or fill a GPU, or `scale` times that."""
+    size = max(1, scale * (2**18 if values.is_cpu else 2**25) // max(1, values[0].numel()))
     count = len(values) if rows is None else rows
     return (slice(first, min(first + size, count)) for first in range(0, count, size))

@@ -110,6 +110,7 @@ def simulated(backend):
         "device": lambda _: contextlib.nullcontext(),
         "device_of": lambda _: contextlib.nullcontext(),
         "current_stream": lambda: SimpleNamespace(cuda_stream=0),
+        "is_current_stream_capturing": lambda: False,
         "get_device_name": lambda _: "stand-in",
         "get_rng_state": lambda _: None,
         "set_rng_state": lambda *_: None,

@@ -29,7 +29,9 @@ def _random(device: torch.device) -> Iterator[Comparison]:
 
 
 def _scores(device: torch.device) -> Iterator[Comparison]:
-    for shape, dtype in ((11, 37, 10), torch.float32), ((3, 9, 301), torch.float16):
+    cases = [((11, 37, 10), torch.float32), ((3, 9, 301), torch.float16)]
+    cases += [((11, 9, 5), torch.float64), ((3, 100, 10), torch.float64)]
+    for shape, dtype in cases:
         for values in _normal(*shape).to(dtype), _normal(*shape).softmax(-1).to(dtype):
             for name in SCORE_NAMES:
                 found = getattr(fb, name)(values.to(device))
@@ -70,9 +72,17 @@ def _networks(device: torch.device) -> Iterator[Comparison]:
         dense = nn.Sequential(
             *(nn.Dropout(0.5), nn.Linear(70, 300), nn.GELU(), nn.Dropout(0.5), nn.Linear(300, 40))
         )
-    for model, x, samples in (convolutional, _normal(31, 8, 4, 5), 24), (dense, _normal(64, 70), 2):
-        expected = reference.sample(model, x, samples, seed=1)
-        yield fb.sample(model.to(device), x, samples, seed=1), expected, 1e-4
+    unpooled = nn.Sequential(*convolutional[:3])
+    images, rows = _normal(31, 8, 4, 5), _normal(64, 70)
+    for model, x, samples in (
+        (convolutional, images, 100),
+        (unpooled, images, 100),
+        (dense, rows, 2),
+    ):
+        expected = reference.sample(model.cpu(), x, samples, seed=1)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            found = fb.sample(model.to(device), x, samples, seed=1)
+        yield found, expected, 1e-4
 
 
 COMPARISONS: dict[str, Callable[[torch.device], Iterator[Comparison]]] = {

@@ -30,6 +30,15 @@ def masked_linear(
     dropped inputs are never multiplied. The backward pass draws the same mask again.
     """
     p, samples = checks.rate("p", p), checks.count("samples", samples)
+    if (
+        seed is None
+        and x.is_cuda
+        and not torch.compiler.is_compiling()
+        and torch.cuda.is_current_stream_capturing()
+    ):
+        raise RuntimeError(
+            "a CUDA graph repeats the masks that it captures; pass seed= to accept that"
+        )
     key = seeds.draw() if seed is None else torch.tensor(seeds.resolve(seed), device="cpu")
     out: Tensor = _Transformable.apply(x, weight, bias, key, p, samples, checks.shares_masks(masks))
     return out

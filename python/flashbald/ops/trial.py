@@ -20,14 +20,14 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
         return (whole / 8 - 1).view(shape).float().to(device)
 
     yield "uniforms", uniforms(1, 5, device)
-    keep = keep_mask(2, 0.5, range(9), None, [5], device)
+    keep = keep_mask(2, 0.5, range(64), None, [5], device)
     yield "mask", keep
 
     points = Points(numbers(3, 9, 5) * 4, torch.arange(3).to(device), probabilities=False)
-    yield "scores", scores(points, precise=False)
     mass = posteriors(points.values.cpu().double().softmax(-1).to(device), 2, 3).mass
     yield "groups", groups(mass, 4)[0].cpu().sum(0)
     for precise in False, True:
+        yield "scores", scores(points, precise)
         yield "gains", gains(points, mass, 0.0, precise)
 
     x, weight, bias = numbers(3, 1, 20), numbers(72, 20), numbers(72)
@@ -42,7 +42,8 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     before, after, slides = (5, 4, 4), (3, 2, 2), (Slide(3), Slide(3))
     mask = Step("mask", before, before, keep=keep, by_channel=True)
     convolve = Step("convolve", before, after, slides, numbers(3, 45), numbers(3), input_mask=0)
-    yield "masked_conv", conv_stack(numbers(2, 1, 80), [mask, convolve], range(9))
+    for samples in range(2), range(64):  # Many samples are sums of contributions.
+        yield "masked_conv", conv_stack(numbers(2, 1, 80), [mask, convolve], samples)
 
 
 def trial(device: torch.device) -> None:

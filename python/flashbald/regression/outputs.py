@@ -18,12 +18,12 @@ def is_predicted(noise: Any) -> bool:
 
 
 def variances(noise: Any, positive: bool) -> Tensor:
-    noise = floats("noise", noise)
-    refuse(~noise.isfinite(), "noise is NaN or infinite")
-    refuse(noise < 0, "noise is a variance, but is negative")
+    given = floats("noise", noise)
+    refuse(~given.isfinite(), "noise is NaN or infinite")
+    refuse(given < 0, "noise is a variance, but is negative")
     if positive:
-        refuse(noise == 0, "noise must be above 0 here, but is 0")
-    return noise
+        refuse(given == 0, "noise must be above 0 here, but is 0")
+    return given
 
 
 def aligned(noise: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -6,6 +6,7 @@ covariance R Rᵀ, and the point's gain is ½ log det(I + G Gᵀ) with G = F R.
 """
 
 import math
+from functools import cached_property
 
 import torch
 
@@ -19,7 +20,8 @@ def gains(features: Tensor) -> Tensor:
     """From each point's G, in float64."""
     _, outputs, samples = features.shape
     if outputs == 1:
-        return torch.linalg.vector_norm(features, dim=(1, 2)).double().square_().log1p_().div_(2)
+        norms: Tensor = torch.linalg.vector_norm(features, dim=(1, 2))
+        return norms.double().square_().log1p_().div_(2)
     wide = features.double()
     gram = wide @ wide.mT if outputs <= samples else wide.mT @ wide
     # With L Lᵀ = I + gram, this is L's squared diagonal less 1, which keeps tiny gains accurate.
@@ -46,6 +48,11 @@ class Posterior:
             [outputs.noise(self._rows[part]).mean(1).rsqrt_() for part in self._blocks(len(rows))]
         ).reshape(len(rows), -1, 1)
         self._width = self._scale.shape[1]
+        self._learned: list[Tensor] = []  # each u that `lower` has yet to take from R Rᵀ as u uᵀ
+        # Elsewhere float32 products may be rounded further.
+        exact = outputs.values.is_cpu and torch.get_float32_matmul_precision() == "highest"
+        self._dtype = outputs.dtype if exact else torch.float64
+        self._rounding = torch.finfo(self._dtype).eps * (16 + samples / 4)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -63,11 +70,9 @@ class Posterior:
 
     def bounds(self, points: Tensor) -> Tensor:
         """At least each point's gain, from products in the outputs' own precision."""
-        values, dtype = self._outputs.values, self._outputs.dtype
-        if not values.is_cpu or torch.get_float32_matmul_precision() != "highest":
-            dtype = torch.float64  # Float32 products may be rounded further.
+        values, dtype = self._outputs.values, self._dtype
         rows, scale, root = self._rows[points], self._scale[points].to(dtype), self._root.to(dtype)
-        out, sizes = self._root.new_empty(2, len(points))
+        out, sizes = self._root.new_empty(2, len(points)).unbind()
         for part in self._blocks(len(points)):
             some = values.index_select(0, rows[part].to(values.device)).to(root)
             shifted = self._shifted(some, scale[part])
@@ -76,11 +81,53 @@ class Posterior:
         # Rounding moves each singular value s of G by at most `error`, and a term's slope is
         # s / (1 + s²).
         sizes /= math.sqrt(self.samples)
-        error = sizes * (torch.finfo(dtype).eps * (16 + self.samples / 4))
+        error = sizes * self._rounding
         out += min(self._width, self.samples) * error * sizes.mul_(2).clamp_max_(0.5) + 1e-35
         if len(odd := (~out.isfinite()).nonzero()[:, 0]):  # an overflow, or a value to refuse
             out[odd] = self.gains(points[odd])
         return out
+
+    def lower(self, bounds: Tensor) -> None:
+        """Takes from every bound most of what was observed since the last call, in one pass over
+        the outputs. With several outputs it leaves them as they are."""
+        learned, self._learned = torch.stack(self._learned), []
+        if self._width > 1:
+            return
+        values, directions = self._outputs.values.flatten(1), learned.to(self._dtype)
+        errors = (learned.norm(dim=1, keepdim=True) * self._rounding).to(self._dtype)
+        drops = directions.new_empty(len(values))
+        for part in self._wide_blocks():
+            some = values[part].to(directions)
+            along = (
+                torch.mv(some, directions[0])[None] if len(learned) == 1 else directions @ some.T
+            )
+            along.abs_().addcmul_(errors, self._lengths[part], value=-1).clamp_min_(0)
+            torch.sum(along.square_(), 0, out=drops[part])
+        drops = drops if len(drops) == len(self) else drops[self._rows]
+        for part in blocks(drops):
+            # The share of 1 + variance that is gone, a little understated. Overflows count as none.
+            share = (
+                bounds[part]
+                .to(drops, copy=True)
+                .mul_(-2)
+                .exp_()
+                .mul_(drops[part].mul_(self._weights[part]))
+            )
+            bounds[part].add_(share.neg_().log1p_().nan_to_num_(0, 0, 0), alpha=0.5)
+
+    @cached_property
+    def _lengths(self) -> Tensor:
+        values = self._outputs.values.flatten(1)
+        parts = (values[part].to(self._root.device, self._dtype) for part in self._wide_blocks())
+        return torch.cat([part.norm(dim=1) for part in parts])
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        return (self._scale.flatten().square() * (1 - 20 * self._rounding)).to(self._dtype)
+
+    def _wide_blocks(self) -> list[slice]:
+        values = self._outputs.values
+        return list(blocks(values, scale=16 if values.is_cpu else 1))
 
     def observe(self, point: int, held: Tensor) -> None:
         """Conditions on a point's outputs, one rank at a time. `held` features follow in place."""
@@ -90,6 +137,7 @@ class Posterior:
         for i in range(len(own)):
             g = own[i].clone()
             length = (1 + g @ g).sqrt()
+            self._learned.append(self._root @ g / length)
             step = g / (length * (length + 1))
             for matrix in self._root, flat, own:
                 matrix.addr_(matrix @ g, step, alpha=-1)

@@ -35,6 +35,8 @@ def _greedy(posterior: Posterior, device: torch.device) -> Iterator[tuple[int, f
     their best beats the bounds of all other points."""
     bounds = torch.full((len(posterior),), math.inf, dtype=torch.float64, device=device)
     room, cut = max(8, _HELD // posterior.point_size()), 0.0
+    stride = math.ceil(len(bounds) / room)
+    scouts = torch.arange(0, len(bounds), stride, device=device)
     while True:
         stale = (bounds >= cut).nonzero()[:, 0]
         bounds[stale] = fresh = posterior.bounds(stale)
@@ -58,9 +60,12 @@ def _greedy(posterior: Posterior, device: torch.device) -> Iterator[tuple[int, f
             found = gains(held).masked_fill_(bounds[leaders] < 0, -math.inf)
             if not found.max() * (1 - TIE) > others:
                 break
-        # Bounds that are well below the best can wait.
-        left = found[found >= 0]
-        cut = float(left.median()) * (1 - TIE) if len(left) else 0.0
+        posterior.lower(bounds)
+        # Only bounds that could be a leader's are worked out again. Some scouts show their level.
+        scouted = posterior.bounds(scouts[bounds[scouts] >= 0])
+        rank = math.ceil(2 * room / stride)
+        cut = float(scouted.topk(rank).values[-1]) if rank < len(scouted) else 0.0
+        cut = min(cut, float(bounds.max()))
 
 
 def _together(posterior: Posterior, points: Tensor) -> float:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from flashbald.sampling.graph import map_leaves
+
 Tensor = torch.Tensor
 aten = torch.ops.aten
 
@@ -47,6 +49,26 @@ def attention(
     return result
 
 
+def cast_like_input(arguments: dict[str, Any]) -> dict[str, Any]:
+    """An RNN's weights and state. Autocast would cast them further in, where it is off for us."""
+    x = arguments["data" if "batch_sizes" in arguments else "input"]
+    given = {name: arguments[name] for name in ("params", "hx")}
+    if given["params"][0].dtype == x.dtype or x.itemsize > 2:
+        return given
+    cast: dict[str, Any] = map_leaves(lambda part: part.to(x.dtype), given)
+    return cast
+
+
+def _compact(parameters: list[Tensor]) -> list[Tensor]:
+    """One layer's weights in a buffer of their own, matrices first, or cuDNN would warn."""
+    if not parameters[0].is_cuda:
+        return parameters
+    order = sorted(range(len(parameters)), key=lambda i: -parameters[i].ndim)
+    flat = [parameters[i].flatten() for i in order]
+    parts = dict(zip(order, torch.cat(flat).split([len(x) for x in flat]), strict=True))
+    return [parts[i].view(x.shape) for i, x in enumerate(parameters)]
+
+
 def recurrent(operator: Any, arguments: dict[str, Any]) -> tuple[Tensor, ...]:
     """A stacked RNN, one layer at a time."""
     layers, parameters, state = (arguments[name] for name in ("num_layers", "params", "hx"))
@@ -66,7 +88,7 @@ def recurrent(operator: Any, arguments: dict[str, Any]) -> tuple[Tensor, ...]:
         one_layer = {
             name: x,
             "hx": state[own] if isinstance(state, Tensor) else [part[own] for part in state],
-            "params": parameters[layer * each : (layer + 1) * each],
+            "params": _compact(parameters[layer * each : (layer + 1) * each]),
             "num_layers": 1,
             "dropout": 0.0,
             "train": False,

@@ -166,6 +166,9 @@ class _Operators(TorchDispatchMode):
         attention, first = func is hidden.ATTENTION, len(self.calls[path])
         name, count = ("dropout_p", 1) if attention else ("dropout", named["num_layers"] - 1)
         p, train = named[name], named.get("train", True)
+        if not attention:
+            with self:
+                named |= hidden.cast_like_input(named)
         if any(self._rate(path, first + i, p, train) for i in range(count)):
             with self:  # Its dropout calls come back here.
                 return hidden.attention(**named) if attention else hidden.recurrent(func, named)

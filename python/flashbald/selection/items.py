@@ -40,12 +40,12 @@ def by_label(predictions: Any, head: str, class_axis: int | None) -> Tensor:
     return values.movedim((1, axis), (-2, -1))
 
 
-def real_labels(mask: Any, values: Tensor) -> Tensor:
+def real_labels(given: Any, values: Tensor) -> Tensor:
     """Booleans, [N, *labels]. Axes that the mask lacks are the last ones."""
     shape = values.shape[:-2]
-    if mask is None:
+    if given is None:
         return values.new_ones((), dtype=torch.bool).expand(shape)
-    mask = torch.as_tensor(mask.copy() if hasattr(mask, "copy") else mask)
+    mask = given if isinstance(given, Tensor) else floats("mask", given)
     fits = 0 < mask.ndim <= len(shape) and mask.shape[0] == shape[0]
     if not fits or any(m not in (1, n) for m, n in zip(mask.shape, shape, strict=False)):
         raise ValueError(f"mask must have shape {list(shape)}, not {list(mask.shape)}")

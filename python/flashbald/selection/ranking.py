@@ -21,6 +21,8 @@ def _highest(
 ) -> tuple[Tensor, Tensor]:
     """The points of highest priority(score, point), which must not fall as the score rises."""
     scores, rounding, everyone = scores.double(), pool.rounding(precise=False), slice(None)
+    if name == "mean_std":  # Its variance cancels if the first sample is an outlier.
+        rounding *= math.sqrt(pool.samples)
     cut = priority(scores - rounding, everyone).topk(count, sorted=False).values.min()
     contenders = (priority(scores + rounding, everyone) >= cut).nonzero()[:, 0]
     exact = pool.rescore(name, contenders)

@@ -1,0 +1,1 @@
+"""Experiments on how good the uncertainty is; see docs/studies.md."""
