@@ -4,7 +4,7 @@ CXX_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.c
 DATA ?= ../shared/data
 WERROR ?= OFF
 
-.PHONY: install build test lint format demo peers bench studies gpu
+.PHONY: install build test lint format demo playground peers bench studies gpu
 
 install:
 	$(BIN)/pip install --quiet --group dev --group peer-support
@@ -33,6 +33,9 @@ format:
 
 demo:
 	$(BIN)/python examples/digits.py out/digits.png
+
+playground:
+	$(BIN)/python examples/playground.py
 
 bench:
 	$(BIN)/python -m bench $(DATA)
