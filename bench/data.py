@@ -54,12 +54,16 @@ class Data:
         x, y = read_mnist(folder, "train") if folder else _blots()
         self.x, self.y = x.to(device), y.to(device)
         self.pool = self.x[:POOL]
-        self.cnn, self.logits = cache(self._cnn), cache(self._logits)
+        self._cnn, self.logits = cache(self._trained_cnn), cache(self._logits)
 
     def fit(self, model: nn.Module, labels: int = 200) -> nn.Module:
         return train(model, self.x[-labels:], self.y[-labels:], 400)
 
-    def _cnn(self, labels: int = 200, p: float = 0.5) -> nn.Module:
+    def cnn(self, labels: int = 200, p: float = 0.5) -> nn.Module:
+        """Trained once, as training on a GPU does not repeat."""
+        return self._cnn(labels, p)
+
+    def _trained_cnn(self, labels: int, p: float) -> nn.Module:
         torch.manual_seed(0)
         return self.fit(models.mnist_cnn(p), labels)
 

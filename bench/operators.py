@@ -14,8 +14,8 @@ from bench.timer import Entry, Row
 from flashbald import ops
 
 
-def _bald(bench: Bench, work: str) -> Iterable[Row]:
-    logits = bench.data.logits()
+def _bald(copies: int, bench: Bench, work: str) -> Iterable[Row]:
+    logits = bench.data.logits().repeat(copies, 1, 1)
     assert_close(fb.bald(logits), plain.bald(logits), atol=1e-5, rtol=0)
     entries = {
         OURS: Entry(lambda: fb.bald(logits)),
@@ -44,7 +44,8 @@ def suite(data: Data) -> Suite:
     shapes = [(256, 1024, 1024, 0.5, torch.float32), (1000, 300, 700, 0.3, torch.float32)]
     if data.device.type == "cuda":
         shapes = [(4096, 1024, 1024, 0.5, dtype) for dtype in (torch.float32, torch.bfloat16)]
-    cases: Suite = {f"bald, {data.name}, N=50,000": _bald}
+    sizes = (1, 20) if data.device.type == "cuda" else (1,)
+    cases: Suite = {f"bald, {data.name}, N={n * len(data.pool):,}": partial(_bald, n) for n in sizes}
     for shape in shapes:
         name = "masked_linear, {:,} rows, {} to {}, p={}, {}".format(*shape).replace("torch.", "")
         cases[name] = partial(_masked_linear, *shape)

@@ -81,7 +81,7 @@ def _distilbert(data: Data) -> tuple[nn.Module, Pool]:
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    texts = [" ".join(["a slow but rewarding film,"] * (1 + i % 5)) for i in range(32)]
+    texts = [" ".join(["a slow but rewarding film,"] * (1 + i % 5)) for i in range(16)]
     pool = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
     return AutoModelForSequenceClassification.from_pretrained(name), pool.to(data.device)
 

@@ -9,7 +9,7 @@ from torch import nn
 from flashbald import variational
 
 Tensor = torch.Tensor
-HIDDEN, BATCH, LENGTH_SCALE = 50, 128, 0.01
+BATCH, LENGTH_SCALE = 128, 0.01
 
 
 def load(data: Path, name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -33,17 +33,23 @@ class Affine(nn.Module):
 
 
 def fit(
-    x: Tensor, y: Tensor, rows: Tensor, rates: list[float], precision: float, steps: int
+    x: Tensor,
+    y: Tensor,
+    rows: Tensor,
+    rates: list[float],
+    precision: float,
+    steps: int,
+    units: int = 50,
 ) -> list[nn.Module]:
     """A network for each of `rows` and `rates`, with dropout on its input and its hidden layer."""
     (count, size), data = rows.shape, torch.cat([x, y[:, None]], 1)[rows]
     spread, centre = torch.std_mean(data, 1, keepdim=True)
     spread[spread < 1e-9] = 1
     data, inputs = ((data - centre) / spread).float(), x.shape[1]
-    first, second = torch.empty(count, inputs, HIDDEN), torch.empty(count, 1, HIDDEN)
-    first.uniform_(-1, 1).mul_((6 / (inputs + HIDDEN)) ** 0.5)
-    second.uniform_(-1, 1).mul_((6 / (HIDDEN + 1)) ** 0.5)
-    biases = torch.zeros(count, 1, HIDDEN), torch.zeros(count, 1, 1)
+    first, second = torch.empty(count, inputs, units), torch.empty(count, 1, units)
+    first.uniform_(-1, 1).mul_((6 / (inputs + units)) ** 0.5)
+    second.uniform_(-1, 1).mul_((6 / (units + 1)) ** 0.5)
+    biases = torch.zeros(count, 1, units), torch.zeros(count, 1, 1)
     parameters = [w.requires_grad_() for w in (first, second, *biases)]
     prior = {"length_scale": LENGTH_SCALE, "size": size, "precision": precision}
     decay = torch.tensor([variational.solve(p=p, **prior) for p in rates]).view(-1, 1, 1)
@@ -59,7 +65,7 @@ def fit(
     for _ in range(steps):
         batch = data.index_select(1, torch.randint(size, (BATCH,)))
         hidden = torch.baddbmm(biases[0], batch[..., :-1] * mask(inputs), first).relu_()
-        errors = torch.baddbmm(biases[1], second, (hidden * mask(HIDDEN)).mT)[:, 0] - batch[..., -1]
+        errors = torch.baddbmm(biases[1], second, (hidden * mask(units)).mT)[:, 0] - batch[..., -1]
         optimiser.zero_grad()
         (errors.square().sum() / (2 * BATCH)).backward()
         for weight in first, second:
@@ -68,7 +74,7 @@ def fit(
         schedule.step()
 
     def network(i: int) -> nn.Module:
-        inner, outer = nn.Linear(inputs, HIDDEN), nn.Linear(HIDDEN, 1)
+        inner, outer = nn.Linear(inputs, units), nn.Linear(units, 1)
         inner.load_state_dict({"weight": first[i].T, "bias": biases[0][i, 0]})
         outer.load_state_dict({"weight": second[i], "bias": biases[1][i, 0]})
         return nn.Sequential(

@@ -11,6 +11,8 @@ import flashbald as fb
 from bench.studies.batched import fit, load
 
 METHODS = {"batchbald": "regression.select", "bald": "top-k variance", "random": "random"}
+# Picks from the disagreement of networks trained without dropout. The error is measured as above.
+METHODS["ensemble"], MEMBERS = "regression.select, on an ensemble", 5
 # The noise is 1 / τ, for the middle τ of each set's published grid.
 NOISES = {"kin8nm": 1 / 200, "concrete": 1 / 0.05}
 SPLITS, BATCH, ROUNDS, RATE, STEPS = 10, 20, 15, 0.05, 1000
@@ -26,10 +28,15 @@ def _errors(data: Path, name: str, noise: float) -> torch.Tensor:
             [train[split, own] for (_, split), own in zip(runs, labelled, strict=True)]
         )
         networks = fit(x, y, rows, [RATE] * len(runs), 1 / noise, STEPS)
+        rows = rows[-SPLITS:].repeat_interleave(MEMBERS, 0)
+        members = fit(x, y, rows, [0.0] * len(rows), 1 / noise, STEPS)
         for i, ((method, split), network) in enumerate(zip(runs, networks, strict=True)):
             mean = fb.regression.predict(network, x[test[split]], noise).mean
             errors[i, step] = (mean - y[test[split]]).square().mean().sqrt()
             options = {"method": method, "noise": noise, "exclude": labelled[i]}
+            if method == "ensemble":
+                network = members[split * MEMBERS : (split + 1) * MEMBERS]
+                options["method"] = "batchbald"
             batch = fb.acquire(network, x[train[split]], BATCH, **options)
             labelled[i] = torch.cat([labelled[i], batch.indices])
     return errors.view(len(METHODS), SPLITS, ROUNDS)

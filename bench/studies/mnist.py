@@ -16,7 +16,7 @@ COUNTS = [1, 2, 5, 10, 20, 50, 100]
 
 
 def _trained(x: torch.Tensor, y: torch.Tensor) -> nn.Module:
-    """LeNet as in Gal and Ghahramani (2015), whose convolutions have no activation."""
+    """LeNet, with no activation after its convolutions."""
     model = nn.Sequential(
         *(nn.Conv2d(1, 20, 5), nn.Dropout(0.5), nn.MaxPool2d(2)),
         *(nn.Conv2d(20, 50, 5), nn.Dropout(0.5), nn.MaxPool2d(2), nn.Flatten()),

@@ -106,13 +106,8 @@ class Posterior:
         drops = drops if len(drops) == len(self) else drops[self._rows]
         for part in blocks(drops):
             # The share of 1 + variance that is gone, a little understated. Overflows count as none.
-            share = (
-                bounds[part]
-                .to(drops, copy=True)
-                .mul_(-2)
-                .exp_()
-                .mul_(drops[part].mul_(self._weights[part]))
-            )
+            share = bounds[part].to(drops, copy=True).mul_(-2).exp_()
+            share *= drops[part].mul_(self._weights[part])
             bounds[part].add_(share.neg_().log1p_().nan_to_num_(0, 0, 0), alpha=0.5)
 
     @cached_property
