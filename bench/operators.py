@@ -45,7 +45,9 @@ def suite(data: Data) -> Suite:
     if data.device.type == "cuda":
         shapes = [(4096, 1024, 1024, 0.5, dtype) for dtype in (torch.float32, torch.bfloat16)]
     sizes = (1, 20) if data.device.type == "cuda" else (1,)
-    cases: Suite = {f"bald, {data.name}, N={n * len(data.pool):,}": partial(_bald, n) for n in sizes}
+    cases: Suite = {
+        f"bald, {data.name}, N={n * len(data.pool):,}": partial(_bald, n) for n in sizes
+    }
     for shape in shapes:
         name = "masked_linear, {:,} rows, {} to {}, p={}, {}".format(*shape).replace("torch.", "")
         cases[name] = partial(_masked_linear, *shape)
