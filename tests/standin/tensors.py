@@ -122,9 +122,7 @@ def simulated(backend):
     with contextlib.ExitStack() as scope:
         scope.enter_context(mock.patch.multiple(torch.cuda, **cuda))
         scope.enter_context(mock.patch.object(kernels, "_cuda_backend", return_value=backend))
-        scope.enter_context(
-            mock.patch.object(torch.backends.cudnn, "is_acceptable", return_value=False)
-        )
+        scope.enter_context(torch.backends.cudnn.flags(enabled=False))
         # Otherwise torch.tensor(..., device=) would bypass the dispatcher.
         torch._C._set_only_lift_cpu_tensors(True)
         scope.callback(torch._C._set_only_lift_cpu_tensors, False)
