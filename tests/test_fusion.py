@@ -11,6 +11,7 @@ from torch import nn
 
 import flashbald as fb
 from bench import models
+from flashbald.sampling import fuse
 from layer_chains import convolutional, perceptrons
 from networks import Net, assert_equals_reference, levels
 from pools import edges
@@ -31,6 +32,15 @@ def test_convolutions(network, points, samples, shared):
     model, shape = network
     masks = "shared" if shared else "independent"
     assert_equals_reference(model, torch.randn(points, *shape), samples, 1e-4, masks=masks)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@settings(max_examples=100)
+@given(convolutional(), st.sampled_from(["shared", "independent"]))
+def test_convolutions_that_are_left_to_torch(monkeypatch, network, masks):
+    monkeypatch.setattr(fuse, "torch_cost", lambda *_: 0)
+    model, shape = network
+    assert_equals_reference(model, torch.randn(5, *shape), 3, 1e-4, masks=masks)
 
 
 @pytest.mark.parametrize("make", [models.mnist_cnn, models.emnist_cnn])

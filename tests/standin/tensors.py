@@ -76,7 +76,10 @@ def _dispatch(func, args, kwargs):
 
     args, kwargs = tree_map(lambda x: CPU if isinstance(x, torch.device) else x, (args, kwargs))
     with mock.patch.object(state, "in_kernel", True), torch._C._DisableTorchDispatch():
-        result = func(*args, **kwargs)
+        if packet is aten.cudnn_batch_norm:  # Torch picks it even with cuDNN off.
+            result = *aten.native_batch_norm(*args), torch.empty(0, dtype=torch.uint8)
+        else:
+            result = func(*args, **kwargs)
         if func._schema.is_mutable:
             return result
 

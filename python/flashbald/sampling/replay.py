@@ -41,6 +41,8 @@ _BY_IMAGE = {
         "adaptive_avg_pool2d",
     ]
 }
+# These treat all leading axes of their first argument alike. Under vmap they take extra passes.
+_BY_ROW = {torch.ops.aten.linear, torch.ops.aten.layer_norm}
 
 
 def size(node: Node) -> int:
@@ -112,15 +114,15 @@ class Replay:
 
             return operator(*map_leaves(fetch, node.args), **map_leaves(fetch, node.kwargs))
 
-        if aligned or not sampled:
-            return call(*(values[source] for source in sampled))
         packet = operator.overloadpacket
+        first_only = len(sampled) == 1 and sampled[0] is node.args[0]
         if (
-            packet in _BY_IMAGE
-            and len(sampled) == 1
-            and sampled[0] is node.args[0]
-            and _separate_images(node)
+            aligned
+            or not sampled
+            or (packet in _BY_ROW and first_only and len(node.sources()) == 1)
         ):
+            return call(*(values[source] for source in sampled))
+        if packet in _BY_IMAGE and first_only and _separate_images(node):
             images: Tensor = call(values[sampled[0]].flatten(0, 1))
             return images.unflatten(0, (count, -1))
         batched = packet in _BATCHED or torch.Tag.pointwise in operator.tags

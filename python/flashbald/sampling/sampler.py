@@ -13,6 +13,7 @@ import torch
 from flashbald import ops
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.costs import stack_cost
+from flashbald.sampling.delay import delay
 from flashbald.sampling.discovery import Findings, close, discover
 from flashbald.sampling.fuse import fuse
 from flashbald.sampling.graph import Graph, Untraceable
@@ -131,7 +132,7 @@ class Sampler:
 
     def _compile(self, graph: Graph, points: int) -> Replay:
         graph, self.obstacles = fuse(narrow(graph), points, self._shared)
-        return Replay(channels_last(graph), self._budget)
+        return Replay(channels_last(delay(graph)), self._budget)
 
     def _replay_for(self, points: int) -> Replay:
         assert self._general is not None

@@ -179,6 +179,7 @@ class Predictions:
         with bar(progress, "scoring", len(self), "point") as advance:
             for piece in self.pieces(self.everyone()):
                 table = dict(zip(ops.SCORES, ops.scores(piece, precise), strict=True))
+                parts.append(table[score].clone())
                 if self._probabilities and self._kind is None:
                     if self._out_of_range(table["lowest"].min(), table["highest"].max()):
                         self._probabilities = False
@@ -192,7 +193,6 @@ class Predictions:
                     fault := self._fault(done + int((~suspect.isfinite()).nonzero()[0]))
                 ):
                     raise ValueError(fault)
-                parts.append(table[score].clone())
                 done += len(piece.rows)
                 advance(len(piece.rows))
         if drift > self._tolerance:
