@@ -23,6 +23,14 @@ def write(path: Path, rows: list[Row]) -> None:
         csv.writer(file, lineterminator="\n").writerows([Row._fields, *lines])
 
 
+def updated(old: list[Row], new: list[Row]) -> list[Row]:
+    """Each piece of work keeps its place."""
+    fresh = {row.work for row in new}
+    works = list(dict.fromkeys(row.work for row in old + new))
+    rows = [row for row in old if row.work not in fresh] + new
+    return sorted(rows, key=lambda row: works.index(row.work))
+
+
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -70,6 +78,7 @@ def plot(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     yardsticks = ("reading the input", "one ordinary pass", "flashbald at b=20")
+    yardsticks += ("its first 50,000", "one rank")
     races = [race for race in _races(rows) if len(race) > 1 and race[1].contender not in yardsticks]
     points: dict[str, list[tuple[float, int]]] = {}
     for place, (ours, *others) in enumerate(races):

@@ -32,6 +32,11 @@ def fact(work: str, name: str, value: float, unit: str) -> Row:
     return Row(work, name, value, value, value, 1, unit, "")
 
 
+def summary(work: str, name: str, times: list[float], scale: float = 1, note: str = "") -> Row:
+    percentiles = np.percentile(times, [50, 10, 90]) * scale
+    return Row(work, name, *map(float, percentiles), len(times), "s", note)
+
+
 class Timer:
     def __init__(self, device: torch.device, seconds: float) -> None:
         self.device = device
@@ -54,11 +59,7 @@ class Timer:
             for name, entry in entries.items():
                 if sum(times[name]) < self._seconds:
                     times[name].append(self.once(entry.run))
-        rows = []
-        for name, (_, scale, note) in entries.items():
-            percentiles = np.percentile(times[name], [50, 10, 90]) * scale
-            rows.append(Row(work, name, *map(float, percentiles), len(times[name]), "s", note))
-        return rows
+        return [summary(work, name, times[name], *entry[1:]) for name, entry in entries.items()]
 
     def _wait(self) -> None:
         if self.device.type == "cuda":

@@ -2,15 +2,17 @@
 
 from flashbald import metrics, reference, regression, variational
 from flashbald.acquire import acquire
+from flashbald.campaign import Campaign
 from flashbald.layers import ConcreteDropout, DropConnect
 from flashbald.ops.masked_linear import masked_linear
 from flashbald.sampling.explain import explain
 from flashbald.sampling.sample import MCDropout, sample
 from flashbald.selection.batch import Batch
 from flashbald.selection.conditional import conditional_entropy, gain, mutual_information
+from flashbald.selection.epig import epig
 from flashbald.selection.information import joint_entropy, joint_information
 from flashbald.selection.items import score
-from flashbald.selection.methods import BatchBALD, Power
+from flashbald.selection.methods import EPIG, BatchBALD, Power, Softmax, SoftRank
 from flashbald.selection.scores import (
     bald,
     entropy,
@@ -24,16 +26,21 @@ from flashbald.selection.select import select
 __version__ = "0.1.0"
 
 __all__ = [
+    "EPIG",
     "Batch",
     "BatchBALD",
+    "Campaign",
     "ConcreteDropout",
     "DropConnect",
     "MCDropout",
     "Power",
+    "SoftRank",
+    "Softmax",
     "acquire",
     "bald",
     "conditional_entropy",
     "entropy",
+    "epig",
     "expected_entropy",
     "explain",
     "gain",

@@ -12,6 +12,11 @@ import torch
 MAX_COUNT = 2**32 - 1
 
 
+class EmptyPool(ValueError):
+    def __init__(self, message: str = "the pool is empty") -> None:
+        super().__init__(message)
+
+
 def count(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
@@ -68,15 +73,17 @@ def members(name: str, size: int, points: Any) -> torch.Tensor:
     return distinct
 
 
-def candidates(size: int, exclude: Any, batch_size: int) -> torch.Tensor:
-    """The positions that may be picked, in order. There are enough of them for the batch."""
-    available = torch.ones(size, dtype=torch.bool)
+def candidates(size: int, exclude: Any, batch_size: int, given: Any = None) -> torch.Tensor:
+    """The positions to read, in order: those `given`, and enough others to pick the batch from."""
+    if size == 0:
+        raise EmptyPool
+    available, known = torch.ones(size, dtype=torch.bool), members("given", size, given)
     available[members("exclude", size, exclude)] = False
+    available[known] = True
     positions = available.nonzero()[:, 0]
-    if batch_size > len(positions):
-        left = "" if len(positions) == size else " that are not excluded"
+    if batch_size > (free := len(positions) - len(known)):
+        left = "" if free == size else " that are not excluded"
         raise ValueError(
-            f"batch_size={batch_size} is larger than the pool, which has "
-            f"{len(positions)} points{left}"
+            f"batch_size={batch_size} is larger than the pool, which has {free} points{left}"
         )
     return positions

@@ -5,6 +5,7 @@ import json
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,20 +13,25 @@ import torch
 from flashbald import devices
 from flashbald.cli.check import check
 from flashbald.cli.files import load
-from flashbald.selection.methods import METHOD_NAMES, SCORE_NAMES, BatchBALD, Method, Power
+from flashbald.selection.methods import METHOD_NAMES, SCORE_NAMES, Method, resolve
 from flashbald.selection.predictions import KINDS
 from flashbald.selection.scores import score
 from flashbald.selection.select import select
 
+_SAMPLING = ("power", "softmax", "softrank")
+_SETTINGS = {"max_greedy": ("batchbald",), "exponent": _SAMPLING, "score": _SAMPLING}
 
-def _method(arguments: argparse.Namespace) -> str | Method:
-    method: str = arguments.method
-    for option, owner in ("max_greedy", "batchbald"), ("exponent", "power"):
-        if getattr(arguments, option) is not None and method != owner:
-            raise ValueError(f"--{option.replace('_', '-')} is for --method {owner}")
-    if arguments.max_greedy is not None:
-        return BatchBALD(arguments.max_greedy)
-    return method if arguments.exponent is None else Power(arguments.exponent)
+
+def _method(arguments: argparse.Namespace) -> Method:
+    method = resolve(arguments.method)
+    for option, owners in _SETTINGS.items():
+        if (value := getattr(arguments, option)) is not None:
+            if arguments.method not in owners:
+                raise ValueError(
+                    f"--{option.replace('_', '-')} is for --method {', '.join(owners)}"
+                )
+            method = replace(method, **{option: value})
+    return method
 
 
 def _select(arguments: argparse.Namespace) -> int:
@@ -36,6 +42,7 @@ def _select(arguments: argparse.Namespace) -> int:
         configurations=arguments.configurations,
         seed=arguments.seed,
         exclude=arguments.exclude,
+        given=arguments.given,
         kind=arguments.kind,
         device=arguments.device,
         progress=True,
@@ -93,8 +100,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--method", choices=METHOD_NAMES, default="batchbald", help="default: %(default)s")
     add("--configurations", type=int, default=10_000, metavar="M", help="default: %(default)s")
     add("--max-greedy", type=int, metavar="K", help="most picks to rank before sampling the rest")
-    add("--exponent", type=float, help="the power of BALD that --method power samples by")
+    add("--exponent", type=float, help="how sharply a sampling method favours high scores")
+    add("--score", choices=SCORE_NAMES, help="what a sampling method goes by; default: bald")
     add("--exclude", type=_indices, metavar="I,J,...", help="indices that must not be picked")
+    add("--given", type=_indices, metavar="I,J,...", help="indices that are out for labelling")
     add("--device", type=_device, help="such as cuda; default: cpu")
     add("--seed", type=int, help="default: a fresh one")
     add("--json", action="store_true", help="print all of the batch's fields")

@@ -68,9 +68,10 @@ def _scores_by_torch(points: Points) -> torch.Tensor:
 def scores(points: Points, precise: bool) -> torch.Tensor:
     """[len(SCORES), points]. A point with an invalid row has a NaN expected entropy."""
     if not has_kernels(points.values.device):
-        wide = precise or points.values.dtype == torch.float64
+        wide = precise or points.values.dtype == torch.float64 or not len(points.rows)
         return scores(points.on_cpu(), precise) if wide else _scores_by_torch(points)
     dtype = torch.float64 if precise else torch.float32
     table = points.values.new_empty(len(SCORES), len(points.rows), dtype=dtype)
-    call("scores", table.device, points.native(), precise, table)
+    if len(points.rows):
+        call("scores", table.device, points.native(), precise, table)
     return table

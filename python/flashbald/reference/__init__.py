@@ -9,6 +9,7 @@ from flashbald.reference.sampling import sample
 from flashbald.reference.scores import (
     bald,
     entropy,
+    epig,
     expected_entropy,
     margin,
     mean_std,
@@ -21,6 +22,7 @@ __all__ = [
     "bald",
     "conditional_entropy",
     "entropy",
+    "epig",
     "expected_entropy",
     "gain",
     "gains",

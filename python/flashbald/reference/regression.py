@@ -54,19 +54,24 @@ def log_likelihood(outputs: Any, targets: Any, noise: Any) -> Tensor:
     return logs.reshape(N, T, -1).sum(2).logsumexp(1) - math.log(T)
 
 
-def select(outputs: Any, batch_size: int, noise: Any, *, exclude: Any = None) -> Batch:
+def select(
+    outputs: Any, batch_size: int, noise: Any, *, exclude: Any = None, given: Any = None
+) -> Batch:
     means, variances = _read(outputs, noise)
     F = _deviations(means) / variances.mean(1).reshape(len(means), -1, 1).sqrt()
 
     def information(points: list[int]) -> float:
-        rows = F[points].flatten(0, 1)
+        rows = F[known + points].flatten(0, 1)
         return float((torch.eye(len(rows)) + rows @ rows.T).logdet()) / 2
 
-    left, picks = checks.candidates(len(F), exclude, batch_size).tolist(), list[int]()
+    known, picks = checks.members("given", len(F), given).tolist(), list[int]()
+    left = sorted(set(checks.candidates(len(F), exclude, batch_size, given).tolist()) - set(known))
     added: list[float] = []
     for _ in range(batch_size):
         gains = [information([*picks, point]) - information(picks) for point in left]
         best = next(i for i, gain in enumerate(gains) if gain >= max(gains) - TIE * abs(max(gains)))
         picks.append(left.pop(best))
         added.append(gains[best])
-    return Batch(torch.tensor(picks), F.new_tensor(added), information(picks), None)
+    return Batch(
+        torch.tensor(picks), F.new_tensor(added), information(picks) - information([]), None
+    )

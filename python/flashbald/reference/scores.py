@@ -50,3 +50,12 @@ def mean_std(predictions: Any, *, kind: str | None = None) -> Tensor:
 
 def margin(predictions: Any, *, kind: str | None = None) -> Tensor:
     return formulas.margin(probabilities(predictions, kind))
+
+
+def epig(predictions: Any, targets: Any, *, kind: str | None = None) -> Tensor:
+    p, targets = probabilities(predictions, kind), probabilities(targets, kind)
+    total = p.new_zeros(len(p))
+    for q in targets:
+        joint = (p.mT @ q / p.shape[1]).flatten(1)
+        total += formulas.H(p.mean(1)) + formulas.H(q.mean(0)) - formulas.H(joint)
+    return (total / len(targets)).clamp_min(0).masked_fill(formulas.bald(p) == 0, 0)

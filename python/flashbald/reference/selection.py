@@ -10,12 +10,12 @@ from flashbald.formulas import H, gains
 from flashbald.ops import rounding
 from flashbald.reference import scores
 from flashbald.reference.operators import posteriors
-from flashbald.reference.philox import uniforms
+from flashbald.reference.ranking import draw
 from flashbald.reference.scores import probabilities
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
 from flashbald.selection.configurations import Configurations
-from flashbald.selection.methods import NEGLIGIBLE_GAIN, NEGLIGIBLE_SCORE, BatchBALD, Method, TopK
+from flashbald.selection.methods import EPIG, NEGLIGIBLE_GAIN, BatchBALD, Choice, TopK
 from flashbald.selection.predictions import as_array
 
 Tensor = torch.Tensor
@@ -51,11 +51,13 @@ def joint_entropy(
     return shared + float(scores.expected_entropy(predictions, kind=kind).sum())
 
 
-def _greedy(p: Tensor, most: int, plan: Configurations) -> tuple[list[int], list[float]]:
+def _greedy(
+    p: Tensor, given: list[int], most: int, plan: Configurations
+) -> tuple[list[int], list[float]]:
     _, T, C = p.shape
-    picks: list[int] = []
+    picks = list(given)
     added: list[float] = []
-    while len(picks) < most:
+    while len(added) < most:
         draws = plan.draws(len(picks), C)
         w, r = posteriors(p[picks], draws, plan.key)
         if draws and w @ H(r) < plan.resolution:
@@ -66,44 +68,50 @@ def _greedy(p: Tensor, most: int, plan: Configurations) -> tuple[list[int], list
             break
         picks.append(int((gain >= gain.max() - rounding(T, C, precise=True)).nonzero()[0]))
         added.append(float(gain[picks[-1]]))
-    return picks, added
+    return picks[len(given) :], added
 
 
 def select(
     predictions: Any,
     batch_size: int,
     *,
-    method: str | Method = "batchbald",
+    method: Choice = "batchbald",
     configurations: int = 10_000,
     seed: int | None = None,
     exclude: Any = None,
+    given: Any = None,
     kind: str | None = None,
     device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Batch:
     array, method, seed = as_array(predictions), methods.resolve(method), seeds.resolve(seed)
-    positions = checks.candidates(len(array), exclude, checks.count("batch_size", batch_size))
+    batch_size = checks.count("batch_size", batch_size)
+    positions = checks.candidates(len(array), exclude, batch_size, given)
+    known = torch.searchsorted(positions, checks.members("given", len(array), given)).tolist()
     p = probabilities(array[positions.numpy()], kind).cpu()
-    plan = Configurations.checked(configurations, p.shape[1], seed)
+    plan, (_, T, C) = Configurations.checked(configurations, p.shape[1], seed), p.shape
 
-    picks: list[int] = []
-    added: list[float] = []
-    if isinstance(method, TopK):
-        score = getattr(scores, method.score)(p, kind="probs")
-        picks = score.argsort(descending=True, stable=True)[:batch_size].tolist()
-        added = score[picks].tolist()
-    elif isinstance(method, BatchBALD):
-        most = batch_size if method.max_greedy is None else min(batch_size, method.max_greedy)
-        picks, added = _greedy(p, most, plan)
+    ranking = methods.ranking(method)
+    if isinstance(ranking.score, EPIG):
+        score = scores.epig(p, probabilities(ranking.score.targets, kind).cpu(), kind="probs")
+    else:
+        score = getattr(scores, ranking.score)(p, kind="probs")
+    score[known] = -math.inf
+    if isinstance(ranking, TopK):
+        top = score.argsort(descending=True, stable=True)[:batch_size]
+        return Batch(positions[top], score[top], _information(p[top], plan), None)
 
-    gumbel = -(-uniforms(seeds.key(seed, "fill"), len(array))[positions].log()).log()
-    bald = scores.bald(p, kind="probs").clamp_min(NEGLIGIBLE_SCORE)
-    keys = getattr(method, "exponent", 1) * bald.log() + gumbel
-    keys[picks] = -math.inf
-    filled = keys.argsort(descending=True, stable=True)[: batch_size - len(picks)].tolist()
+    most = method.greedy_picks(batch_size, len(known)) if isinstance(method, BatchBALD) else 0
+    picks, added = _greedy(p, known, most, plan)
+    information = _information(p[known + picks], plan) if picks else 0.0
+    if picks and known:
+        w, r = posteriors(p[known], plan.draws(len(known), C), plan.key)
+        information = max(information - max(math.log(T) - float(w @ H(r)), 0), 0)
+    score[picks] = -math.inf
+    filled = draw(ranking, score, positions, batch_size - len(picks), seed)
     return Batch(
         positions[picks + filled],
         p.new_tensor(added + [0] * len(filled)),
-        _information(p[picks], plan),
+        information,
         len(picks) if filled else None,
     )

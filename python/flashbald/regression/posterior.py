@@ -137,6 +137,12 @@ class Posterior:
             for matrix in self._root, flat, own:
                 matrix.addr_(matrix @ g, step, alpha=-1)
 
+    def start_from(self, other: "Posterior") -> None:
+        """Conditions on all of another's points, before any pick."""
+        for point in range(len(other)):
+            other.observe(point, self._root.new_empty(0, self._width, self.samples))
+        self._root = other._root
+
     def _shifted(self, values: Tensor, scale: Tensor) -> Tensor:
         """[points, D, T], in place. Without its first sample, a point is near zero."""
         values = values.reshape(len(values), self.samples, self._width).mT

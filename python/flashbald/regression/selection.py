@@ -13,8 +13,8 @@ from flashbald.regression.outputs import Outputs
 from flashbald.regression.posterior import Posterior, gains
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
-from flashbald.selection.methods import NEGLIGIBLE_SCORE, BatchBALD, Method, Power, TopK
-from flashbald.selection.ranking import gumbel_noise
+from flashbald.selection.methods import BatchBALD, Method, TopK
+from flashbald.selection.ranking import gumbel_noise, log_weights
 
 Tensor = torch.Tensor
 
@@ -73,25 +73,34 @@ def _together(posterior: Posterior, points: Tensor) -> float:
     return float(gains(features.flatten(0, 1)[None]))
 
 
-def resolve(method: str | Method) -> Method:
+def resolve(method: methods.Choice) -> Method:
     """T samples never saturate a regression batch, so by default every pick is greedy."""
     resolved = BatchBALD(None) if method == "batchbald" else methods.resolve(method)
-    if isinstance(resolved, TopK) and resolved.score != "bald":
+    if methods.ranking(resolved).score != "bald":
         raise ValueError(
-            f"for regression, method must be batchbald, bald, power or random, not {method!r}"
+            "for regression, method must be batchbald, bald, power, softmax, softrank or random, "
+            f"not {method!r}"
         )
     return resolved
 
 
 def choose(
-    outputs: Outputs, rows: Tensor, batch_size: int, method: Method, seed: int, progress: bool
+    outputs: Outputs,
+    rows: Tensor,
+    batch_size: int,
+    method: Method,
+    given: Tensor,
+    seed: int,
+    progress: bool,
 ) -> Batch:
-    """`select`, once its arguments are checked."""
+    """`select`, once its arguments are checked. `rows` and `given` have no row in common."""
     samples = outputs.values.shape[1]
     if not 2 <= samples <= MAX_SAMPLES:
         raise ValueError(f"outputs have T={samples} samples; selection needs 2 to {MAX_SAMPLES:,}")
     positions = rows if outputs.positions is None else outputs.positions[rows]
     posterior, everyone = Posterior(outputs, rows), torch.arange(len(rows), device=outputs.home)
+    if isinstance(method, BatchBALD) and len(given):
+        posterior.start_from(Posterior(outputs, given))
     if isinstance(method, TopK):
         scores, order = posterior.gains(everyone).sort(descending=True, stable=True)
         top = order[:batch_size]
@@ -99,8 +108,7 @@ def choose(
             positions[top.cpu()], scores[:batch_size].cpu(), _together(posterior, top), None
         )
 
-    most = 0 if isinstance(method, Power) else method.max_greedy
-    most = batch_size if most is None else min(most, batch_size)
+    most = method.greedy_picks(batch_size, len(given)) if isinstance(method, BatchBALD) else 0
     alone = posterior.gains(everyone) if most < batch_size else None
     points, added = torch.empty(batch_size, dtype=torch.int64), [0.0] * batch_size
     with bar(progress, "picking", most, "pick") as advance:
@@ -108,7 +116,8 @@ def choose(
             points[i], added[i] = pick
             advance(1)
     if alone is not None:
-        keys = alone.clamp_min_(NEGLIGIBLE_SCORE).log_() * getattr(method, "exponent", 1)
+        alone[points[:most]] = -math.inf
+        keys = log_weights(method.fill if isinstance(method, BatchBALD) else method, alone)
         keys += gumbel_noise(seed, positions, outputs.home)
         keys[points[:most]] = -math.inf
         points[most:] = keys.topk(batch_size - most).indices
@@ -124,16 +133,20 @@ def select(
     method: str | Method = "batchbald",
     seed: int | None = None,
     exclude: Any = None,
+    given: Any = None,
     progress: bool = False,
 ) -> Batch:
     """Chooses the points to label next from `[N, T, ...]` outputs under shared masks.
 
     Args:
         noise: as in `moments`, but above 0. Noise that differs between samples is averaged.
-        method: "batchbald" (greedy), "bald" (the highest gains alone), "power" or "random".
+        method: "batchbald" (greedy), "bald" (the highest gains alone), or one that samples.
+        given: points that are out for labelling, which "batchbald" conditions on.
         seed: for the methods that sample; `None` draws one from torch's global generator.
     """
     batch_size, method = checks.count("batch_size", batch_size), resolve(method)
-    given = Outputs(outputs, noise, positive=True)
-    rows = checks.candidates(len(given.values), exclude, batch_size)
-    return choose(given, rows, batch_size, method, seeds.resolve(seed), progress)
+    checked = Outputs(outputs, noise, positive=True)
+    rows = checks.candidates(len(checked.values), exclude, batch_size, given)
+    known = checks.members("given", len(checked.values), given)
+    rows = rows[~torch.isin(rows, known)] if len(known) else rows
+    return choose(checked, rows, batch_size, method, known, seeds.resolve(seed), progress)

@@ -44,8 +44,10 @@ class Job:
     reference: MaskSource | None = None
     only: int | None = None  # the one sample to draw
 
-    def pool(self, source: Any, exclude: Any = None, least: int = 0, start: int = 0) -> Pool:
-        return Pool(source, Signature(self.models[0]), exclude, least, start)
+    def pool(
+        self, source: Any, exclude: Any = None, least: int = 0, start: int = 0, given: Any = None
+    ) -> Pool:
+        return Pool(source, Signature(self.models[0]), exclude, least, start, given)
 
     @contextmanager
     def opened(self, pool: Pool) -> Iterator[tuple[Sampler | Ensemble, Iterator[Chunk]]]:

@@ -53,10 +53,17 @@ class Pool:
     """
 
     def __init__(
-        self, source: Any, signature: Signature, exclude: Any = None, least: int = 0, start: int = 0
+        self,
+        source: Any,
+        signature: Signature,
+        exclude: Any = None,
+        least: int = 0,
+        start: int = 0,
+        given: Any = None,
     ) -> None:
         self._signature = signature
         self._exclude = checks.exclusions(exclude)
+        self._given = checks.exclusions(given, "given")  # These are read, excluded or not.
         self._least = least
         self._start = start
         self.size: int | None = None
@@ -88,11 +95,9 @@ class Pool:
         return self._batches
 
     def _measure(self, size: int) -> torch.Tensor:
-        if size == 0:
-            raise ValueError("the pool is empty")
-        checks.count("the last position in the pool", self._start + size - 1, least=0)
+        checks.count("the last position in the pool", self._start + size - 1, least=-1)
         self.size = size
-        return checks.candidates(size, self._exclude, self._least)
+        return checks.candidates(size, self._exclude, self._least, self._given)
 
     def _from_arrays(self, arrays: Any) -> Iterator[Selection]:
         args, kwargs = self._signature.bind(arrays, labelled=False)
@@ -130,11 +135,15 @@ class Pool:
         return map(select, ordered, groups)
 
     def _from_stream(self, batches: Iterable[Any]) -> Iterator[Selection]:
-        excluded, size = self._exclude, 0
-        excluded = excluded.nonzero()[:, 0] if excluded.dtype == torch.bool else excluded.sort()[0]
+        excluded, given = (
+            points.nonzero()[:, 0] if points.dtype == torch.bool else points.sort()[0]
+            for points in (self._exclude, self._given)
+        )
+        excluded, size = excluded[~torch.isin(excluded, given)], 0
         for batch in batches:
             args, kwargs = self._signature.bind(batch, labelled=True)
-            count = _length((args, kwargs))
+            if not (count := _length((args, kwargs))):
+                continue
             first, last = torch.searchsorted(excluded, excluded.new_tensor([size, size + count]))
             rows = checks.candidates(count, excluded[first:last] - size, 0)
             positions = self._start + size + torch.arange(count, device="cpu")

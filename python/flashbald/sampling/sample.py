@@ -1,7 +1,9 @@
 """MC dropout: a model's outputs under many dropout masks."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import torch
@@ -9,6 +11,7 @@ from torch import nn
 
 from flashbald import checks, seeds
 from flashbald.layers import ConcreteDropout, DropConnect
+from flashbald.sampling import store
 from flashbald.sampling.borrow import named_modules
 from flashbald.sampling.job import Job, Models, Sampled, job
 from flashbald.sampling.options import Options
@@ -29,6 +32,8 @@ def sample(
     *,
     masks: str = "shared",
     seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    dtype: torch.dtype | None = None,
     progress: bool = False,
     **options: Unpack[Options],
 ) -> torch.Tensor:
@@ -42,11 +47,17 @@ def sample(
         masks: "shared" makes sample t one function over all points, as BatchBALD needs;
             "independent" gives each point masks of its own.
         seed: `None` draws one from torch's global generator.
+        out: a .npy file to write to. The result is then that file, mapped into memory.
+        dtype: a floating-point type for the result, such as float16 to halve its size.
         progress: whether long work shows a bar, if standard error is a terminal.
         options: `output`, `sites`, `rates`, `add_dropout` and `chunk_size`; see `Options`.
     """
     work = job(model, samples, masks, seed, options)
-    return work.run(work.pool(inputs), progress).outputs
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise TypeError(f"dtype must be a floating-point type of torch, not {dtype!r}")
+    if out is not None:
+        return store.write(work, work.pool(inputs), out, dtype, progress)
+    return work.run(work.pool(inputs), progress, partial(store.convert, dtype)).outputs
 
 
 def _call(work: Job, args: tuple[Any, ...], kwargs: dict[str, Any], start: int) -> Sampled:

@@ -9,7 +9,7 @@ from torch import nn
 
 from flashbald.sampling.chunk import is_column
 
-_LABELS = ("label", "labels")
+LABELS = ("label", "labels")
 
 
 def _column(name: str, value: Any) -> Any:
@@ -62,5 +62,5 @@ class Signature:
             name: value
             for name, value in batch.items()
             if name in self._required
-            or (name not in _LABELS and (self._any_keyword or name in self._names))
+            or (name not in LABELS and (self._any_keyword or name in self._names))
         }

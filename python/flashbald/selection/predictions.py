@@ -11,6 +11,7 @@ import torch
 from flashbald import arrays, devices, formulas, ops
 from flashbald.ops.points import DTYPES
 from flashbald.progress import bar
+from flashbald.selection.shards import Shards
 
 KINDS = ("logits", "log_probs", "probs")
 
@@ -22,8 +23,8 @@ _PIECE_COPIED = 2**22
 _READING = 200
 
 
-def as_array(predictions: Any) -> torch.Tensor | np.ndarray:
-    """An [N, T, C] array of floats with something to select from, without a copy."""
+def as_array(predictions: Any, empty: bool = False) -> torch.Tensor | np.ndarray:
+    """An [N, T, C] array of floats, without a copy. `empty` says whether N may be 0."""
     if isinstance(predictions, torch.Tensor):
         values: torch.Tensor | np.ndarray = predictions.detach().resolve_neg()
         if predictions.layout != torch.strided:
@@ -40,7 +41,7 @@ def as_array(predictions: Any) -> torch.Tensor | np.ndarray:
     if not floating:
         raise TypeError(f"predictions must be floating-point, not {values.dtype}")
     points, samples, classes = values.shape
-    if points == 0:
+    if points == 0 and not empty:
         raise ValueError("the pool is empty: predictions have 0 points")
     if samples < 2:
         raise ValueError(f"predictions have T={samples} samples; disagreement needs at least 2")
@@ -80,6 +81,7 @@ class Predictions:
         positions: where they are in the pool, if that differs from `rows`.
         device: where to work, if not where the array is. An array that does not fit there streams
             through it.
+        shards: those that hold the rest of the pool.
 
     Attributes:
         home: where tensors with a number for each point are kept.
@@ -92,11 +94,13 @@ class Predictions:
         rows: torch.Tensor | None = None,
         positions: torch.Tensor | None = None,
         device: torch.device | str | None = None,
+        shards: Shards | None = None,
     ) -> None:
         check_kind(kind)
-        self._values = as_array(predictions)
+        self.shards = shards or Shards()
+        self._values = as_array(predictions, empty=shards is not None)
         self._in_place = _readable(self._values)
-        self._kind = kind
+        self.kind = kind
         self._tolerance = sum_tolerance(self._values)
         size, self.samples, self.classes = map(int, self._values.shape)
         self._positions = rows if positions is None else positions
@@ -110,11 +114,11 @@ class Predictions:
             self._in_place = whole.to(self.device) if fits else None
         self._size = size if rows is None else len(rows)
         self._rows = None if rows is None or len(rows) == size else rows.to(self.home)
-        if kind is None:  # A first guess, which `survey` corrects.
+        if kind is None and self._size:  # A first guess, which `survey` corrects.
             first = self.take(self.point(0)).cpu()
             self._probabilities = not self._out_of_range(first.min(), first.max())
         else:
-            self._probabilities = kind == "probs"
+            self._probabilities = kind in ("probs", None)
 
     def __len__(self) -> int:
         return self._size
@@ -123,6 +127,21 @@ class Predictions:
     def positions(self) -> torch.Tensor:
         given = self._positions
         return torch.arange(len(self), device="cpu") if given is None else given
+
+    def locate(self, positions: torch.Tensor) -> torch.Tensor:
+        """The points at those of `positions` that this shard holds, on the CPU."""
+        if not len(self):
+            return positions[:0]
+        points = torch.searchsorted(self.positions, positions).clamp_max_(len(self) - 1)
+        return points[self.positions[points] == positions]
+
+    def points_at(self, positions: torch.Tensor) -> torch.Tensor:
+        return self.locate(positions).to(self.home)
+
+    def probabilities_at(self, positions: torch.Tensor) -> torch.Tensor:
+        """From whichever shards hold them."""
+        rising, order = positions.sort()
+        return self.shards.join(self.probabilities(self.points_at(rising)))[order.argsort()]
 
     def _rows_of(self, points: torch.Tensor) -> torch.Tensor:
         return points if self._rows is None else self._rows[points]
@@ -175,15 +194,34 @@ class Predictions:
 
     def survey(self, score: str, precise: bool = False, progress: bool = False) -> torch.Tensor:
         """One score for every point. The same pass checks the values and settles their kind."""
+        scores, drift, drifter = self._pass(score, precise, progress)
+        logits = not all(self.shards.gather(self._probabilities))
+        if scores is None or (logits and self._probabilities):
+            self._probabilities = False
+            scores, drift, drifter = self._pass(score, precise, progress)
+        if drift > self._tolerance:
+            raise ValueError(
+                f"every prediction is between 0 and 1, but those of row "
+                f"{int(self.positions[drifter])} miss a sum of 1 by {drift:.2g}. "
+                'Pass kind="probs" to normalise them, or kind="logits"'
+            )
+        assert scores is not None
+        return scores
+
+    def _pass(
+        self, score: str, precise: bool, progress: bool
+    ) -> tuple[torch.Tensor | None, float, int]:
+        """The scores, or None if probabilities turn out to be logits. Then the worst distance of
+        a point's probabilities from a sum of 1, and that point."""
         parts, drift, drifter, done = [], 0.0, 0, 0
         with bar(progress, "scoring", len(self), "point") as advance:
             for piece in self.pieces(self.everyone()):
                 table = dict(zip(ops.SCORES, ops.scores(piece, precise), strict=True))
                 parts.append(table[score].clone())
-                if self._probabilities and self._kind is None:
+                if self._probabilities and self.kind is None and len(self):
                     if self._out_of_range(table["lowest"].min(), table["highest"].max()):
                         self._probabilities = False
-                        return self.survey(score, precise, progress)
+                        return None, 0.0, 0
                     if (worst := float(table["drift"].max())) > drift:
                         drift, drifter = worst, done + int(table["drift"].argmax())
                 suspect = table["expected_entropy"]
@@ -195,13 +233,7 @@ class Predictions:
                     raise ValueError(fault)
                 done += len(piece.rows)
                 advance(len(piece.rows))
-        if drift > self._tolerance:
-            raise ValueError(
-                f"every prediction is between 0 and 1, but those of row "
-                f"{int(self.positions[drifter])} miss a sum of 1 by {drift:.2g}. "
-                'Pass kind="probs" to normalise them, or kind="logits"'
-            )
-        return torch.cat(parts) if len(parts) > 1 else parts[0]
+        return torch.cat(parts) if len(parts) > 1 else parts[0], drift, drifter
 
     def rescore(self, score: str, points: torch.Tensor) -> torch.Tensor:
         """One score for some points, in float64."""
@@ -217,7 +249,7 @@ class Predictions:
         faults = {"NaN": values.isnan().any(-1), "+inf": values.isposinf().any(-1)}
         if not self._probabilities:
             faults["-inf for every class"] = values.isneginf().all(-1)
-        elif self._kind is not None:
+        elif self.kind is not None:
             faults["a negative probability"] = (values < -self._tolerance).any(-1)
             faults["probabilities with no usable sum"] = torch.ones_like(faults["NaN"])
         for fault, samples in faults.items():

@@ -41,24 +41,17 @@ class Search:
         self._joint = joint
         self._bounds = bounds
         self._floor = max(floor, NEGLIGIBLE_GAIN)
-        self._ceiling = min(float(bounds.max()), joint.entropy)
+        self._ceiling = min(float(bounds.max()), joint.entropy) if len(bounds) else 0.0
         self._evaluated = torch.zeros_like(bounds, dtype=torch.bool)
 
-    def best(self) -> tuple[int, float] | None:
-        """The best point, with ties to the lowest index, and its gain; None if negligible."""
+    def finalists(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Points in rising order, among which is the best, and their gains. Both are on the CPU."""
         alive = (self._bounds >= self._floor).nonzero()[:, 0]
         if len(self._joint.mass) > 1:
             alive = self._narrow(alive)
-        if len(alive) == 0:
-            return None
-        tie = self._pool.rounding(precise=True)
-        gains = self._gains(alive, self._joint.mass, tie / 4, precise=True)
-        gains, alive = gains.cpu(), alive.cpu()
-        top = float(gains.max())
-        if top < NEGLIGIBLE_GAIN:
-            return None
-        winner = int((gains >= top - tie).nonzero()[0])
-        return int(alive[winner]), float(gains[winner])
+        tolerance = self._pool.rounding(precise=True) / 4
+        gains = self._gains(alive, self._joint.mass, tolerance, precise=True)
+        return alive.cpu(), gains.cpu()
 
     def _narrow(self, alive: torch.Tensor) -> torch.Tensor:
         mass = self._joint.mass

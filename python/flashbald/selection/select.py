@@ -1,6 +1,6 @@
 """From predictions to a batch."""
 
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -13,21 +13,24 @@ from flashbald.selection.batch import Batch
 from flashbald.selection.configurations import Configurations
 from flashbald.selection.greedy import Pick, greedy
 from flashbald.selection.information import information
-from flashbald.selection.methods import BatchBALD, Method, TopK
+from flashbald.selection.methods import BatchBALD, Choice, Method, TopK
 from flashbald.selection.predictions import Predictions, as_array
-from flashbald.selection.ranking import sample_by_bald, top_k
+from flashbald.selection.ranking import draw, measure, top_k
+from flashbald.selection.shards import Shards
 
 
 def select(
     predictions: Any,
     batch_size: int,
     *,
-    method: str | Method = "batchbald",
+    method: Choice = "batchbald",
     configurations: int = 10_000,
     seed: int | None = None,
     exclude: Any = None,
+    given: Any = None,
     kind: str | None = None,
     device: torch.device | str | None = None,
+    group: Any = None,
     progress: bool = False,
 ) -> Batch:
     """Chooses the points to label next from `[N, T, C]` predictions.
@@ -35,55 +38,71 @@ def select(
     Args:
         predictions: a tensor or array of logits, log-probabilities or probabilities. For
             BatchBALD, sample t must be the same function for every point.
-        method: "batchbald", "power", "random", a score's name, `BatchBALD(...)` or `Power(...)`.
+        method: "batchbald", "power", "softmax", "softrank", "random", a score's name, or a
+            `BatchBALD`, `Power`, `Softmax`, `SoftRank` or `EPIG` object.
         configurations: how many label configurations stand for the picks so far.
         seed: `None` draws one from torch's global generator.
         exclude: indices, or a boolean mask, of points that must not be picked.
+        given: the same, for points that are out for labelling. BatchBALD goes on from them.
         kind: "logits", "log_probs" or "probs", where the values do not show it.
         device: where to work, if not where the predictions are. They need not fit there.
+        group: a `torch.distributed` group whose ranks each pass a shard. The pool is the shards
+            in order of rank, and all indices refer to it.
         progress: whether long work shows a bar, if standard error is a terminal.
     """
-    values = as_array(predictions)
-    batch_size, seed = checks.count("batch_size", batch_size), seeds.resolve(seed)
-    plan = Configurations.checked(configurations, values.shape[1], seed)
-    rows, method = checks.candidates(len(values), exclude, batch_size), methods.resolve(method)
-    return choose(
-        Predictions(values, kind, rows, device=device), batch_size, method, plan, seed, progress
-    )
+    with Shards(group) as shards:
+        values = as_array(predictions, empty=group is not None)
+        batch_size, method = checks.count("batch_size", batch_size), methods.resolve(method)
+        seed = shards.gather(seeds.resolve(seed))[0]
+        plan = Configurations.checked(configurations, values.shape[1], seed)
+        span, size = shards.span(len(values))
+        positions = shards.own(checks.candidates(size, exclude, batch_size, given), span)
+        rows = positions - span.start if span.start else positions
+        pool = Predictions(values, kind, rows, positions, device, shards)
+        known = checks.members("given", size, given)
+        return choose(pool, batch_size, method, known, plan, seed, progress)
 
 
 def choose(
     pool: Predictions,
     batch_size: int,
     method: Method,
+    given: torch.Tensor,
     configurations: Configurations,
     seed: int,
     progress: bool,
 ) -> Batch:
-    """`select`, once its arguments are checked."""
+    """`select`, once its arguments are checked. The pool includes the positions `given`."""
+    pool.shards.agree(
+        batch_size=batch_size,
+        method=method,
+        given=given.tolist(),
+        configurations=configurations.budget,
+        kind=pool.kind,
+        shape=[pool.samples, pool.classes],
+    )
     if isinstance(method, TopK):
-        scores = pool.survey(method.score, progress=progress)
-        points, gains = top_k(pool, method.score, scores, batch_size)
-        measure = partial(information, pool.probabilities(points), configurations)
-        return Batch(pool.positions[points.cpu()], gains.cpu(), measure, None)
+        positions, gains = top_k(pool, measure(pool, method.score, progress), batch_size, given)
+        rows = pool.probabilities_at(positions)
+        return Batch(positions, gains, partial(information, rows, configurations), None)
 
-    bald = pool.survey("bald", progress=progress)
+    scores = cache(lambda score: measure(pool, score, progress))
     picks: list[Pick] = []
-    if isinstance(method, BatchBALD):
-        most = batch_size if method.max_greedy is None else min(batch_size, method.max_greedy)
+    if isinstance(method, BatchBALD) and (most := method.greedy_picks(batch_size, len(given))):
         with bar(progress, "picking", most, "pick") as advance:
-            for pick in islice(greedy(pool, bald, configurations), most):
+            for pick in islice(greedy(pool, scores("bald").rough, configurations, given), most):
                 picks.append(pick)
                 advance(1)
-    points = pool.positions.new_tensor([pick.point for pick in picks])
-    missing = batch_size - len(picks)
-    if missing:
-        exponent = 1.0 if isinstance(method, BatchBALD) else method.exponent
-        filled = sample_by_bald(pool, bald, missing, exponent, seed, points.to(pool.home))
-        points = torch.cat([points, filled.cpu()])
+    positions = given.new_tensor([pick.position for pick in picks])
+    if missing := batch_size - len(picks):
+        fill = method.fill if isinstance(method, BatchBALD) else method
+        taken = torch.cat([given, positions])
+        positions = torch.cat(
+            [positions, draw(pool, scores(fill.score), fill, missing, taken, seed)]
+        )
     return Batch(
-        pool.positions[points],
-        points.new_tensor([pick.gain for pick in picks] + [0] * missing, dtype=torch.float64),
+        positions,
+        given.new_tensor([pick.gain for pick in picks] + [0] * missing, dtype=torch.float64),
         picks[-1].information if picks else 0.0,
         len(picks) if missing else None,
     )

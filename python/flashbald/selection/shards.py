@@ -1,0 +1,87 @@
+"""The processes that share a pool, each with one run of its points."""
+
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+import torch.distributed
+
+
+class _Failure(NamedTuple):
+    message: str
+
+
+class Shards:
+    """Without a group, this process has the whole pool.
+
+    Every message goes through `gather`. A rank that fails inside the `with` block sends its error
+    as its next message, so the others raise where they would have waited.
+    """
+
+    def __init__(self, group: Any = None) -> None:
+        self._group = group
+        self.rank = 0 if group is None else torch.distributed.get_rank(group)
+        if self.rank < 0:
+            raise ValueError("this process is not a member of the group")
+        self._listening = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if error is None:
+            self.gather(None)
+        elif isinstance(error, Exception) and self._listening:
+            self._exchange(_Failure(f"{type(error).__name__}: {error}"))
+
+    def _exchange(self, value: Any) -> list[Any]:
+        if self._group is None:
+            return [value]
+        values = [None] * torch.distributed.get_world_size(self._group)
+        torch.distributed.all_gather_object(values, value, self._group)
+        return values
+
+    def gather[T](self, value: T) -> list[T]:
+        """Each rank's value."""
+        self._listening = False
+        values = self._exchange(value)
+        for rank, other in enumerate(values):
+            if isinstance(other, _Failure):
+                raise RuntimeError(f"rank {rank} failed with {other.message}")
+        self._listening = True
+        return values
+
+    def portable(self, tensor: torch.Tensor) -> torch.Tensor:
+        """As `gather` needs it: on the CPU, and with no memory beyond its own values."""
+        return tensor if self._group is None else tensor.to("cpu", copy=True)
+
+    def join(self, part: torch.Tensor) -> torch.Tensor:
+        """All ranks' parts, in order."""
+        if self._group is None:
+            return part
+        return torch.cat(self.gather(self.portable(part))).to(part.device)
+
+    def span(self, size: int) -> tuple[range, int]:
+        """The positions of this rank's `size` points, and the size of the whole pool."""
+        sizes = self.gather(size)
+        start = sum(sizes[: self.rank])
+        return range(start, start + size), sum(sizes)
+
+    def agree(self, **values: Any) -> None:
+        """Raises unless all ranks were given the same."""
+        if self._group is None:
+            return
+        first, *others = self.gather({name: repr(value) for name, value in values.items()})
+        for name in values:
+            for rank, other in enumerate(others, 1):
+                if other[name] != first[name]:
+                    raise ValueError(
+                        f"all ranks need the same {name}, but rank 0 has {first[name]} "
+                        f"and rank {rank} has {other[name]}"
+                    )
+
+    def own(self, positions: torch.Tensor, span: range) -> torch.Tensor:
+        """Those of the whole pool's positions that are in this rank's span."""
+        if self._group is None:
+            return positions
+        self.agree(**{"exclude and given (count, sum)": (len(positions), int(positions.sum()))})
+        return positions[(positions >= span.start) & (positions < span.stop)]
