@@ -4,7 +4,7 @@ CXX_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.c
 DATA ?= ../shared/data
 WERROR ?= OFF
 
-.PHONY: install build test lint format demo playground peers bench studies gpu
+.PHONY: install build test lint format demo playground peers bench studies campaigns gpu
 
 install:
 	$(BIN)/pip install --quiet --group dev --group peer-support
@@ -42,6 +42,9 @@ bench:
 
 studies:
 	$(BIN)/python -m bench.studies $(DATA)
+
+campaigns:
+	$(BIN)/python -m bench.campaigns $(DATA)
 
 # For a machine with a GPU, no network and packages of its own; see docs/gpu.md.
 PYTHON ?= python3

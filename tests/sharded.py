@@ -49,6 +49,12 @@ def picks():
             options = {"method": method, "seed": 2, "exclude": range(3), "given": [70]}
             same(lambda *a, **k: fb.acquire(model, *a, **k), x, cuts, 24, **options)
 
+    # The wrapper's own forward pass would wait for the rank that has nothing to run.
+    model.insert(1, nn.BatchNorm1d(32))
+    (wrapped := nn.parallel.DistributedDataParallel(model))(x).sum().backward()
+    found = fb.acquire(wrapped, x.tensor_split((0, 50))[RANK], 4, seed=0, group=WORLD)
+    assert found.indices.equal(fb.acquire(model, x, 4, seed=0).indices)
+
     torch.manual_seed(RANK)
     drawn, others = fb.select(pool, 9, method="random", group=WORLD).indices.tolist(), [None] * 3
     dist.all_gather_object(others, drawn)

@@ -1,5 +1,6 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,6 +123,53 @@ def test_an_augmented_pool_is_known_by_its_ids(path):
             assert campaign.remaining() == 120
 
 
+def test_a_noisy_pool_gives_the_same_picks_whatever_torchs_seed(tmp_path, model):
+    class Noisy(TensorDataset):
+        def __getitem__(self, i):
+            return X[i] + torch.randn(4)
+
+    for name in "ab":
+        with fb.Campaign(tmp_path / name, Noisy(X), seed=0) as campaign:
+            campaign.ask(model, 5)
+        torch.manual_seed(1)
+    assert fb.Campaign.read(tmp_path / "a").pending == campaign.state.pending
+
+
+@pytest.mark.parametrize(
+    "pools",
+    [
+        [np.array([Path(f"{folder}/{i}.png") for i in range(50)]) for folder in ("cats", "dogs")],
+        [torch.cat([x, torch.full((120, 1), 1.7e9)], 1) for x in (X, X.flip(0))],
+        [X, torch.cat([X[:117], X[118:]])],
+    ],
+)
+def test_pools_that_are_nearly_alike_are_told_apart(path, pools):
+    fb.Campaign(path, pools[0]).close()
+    with pytest.raises(ValueError, match="not the pool"):
+        fb.Campaign(path, pools[1])
+
+
+def test_an_oracle_may_tell_as_it_goes(path):
+    with fb.Campaign(path, X, IDS) as campaign:
+
+        def with_an_extra(ids):
+            campaign.tell({extra: TRUTH[extra]})
+            yield from oracle(ids)
+
+        extra = min(set(IDS) - set(campaign.ask(None, 4)))
+        campaign.run(train, with_an_extra, 4, 5)
+        assert extra in campaign.state.labels
+        campaign.run(train, lambda ids: campaign.tell(ids, oracle(ids)), 4, 13, samples=5)
+        assert len(campaign.state.labels) == 13
+
+
+def test_answers_keyed_by_row_number_are_refused(path):
+    with fb.Campaign(path, X, seed=0) as campaign:
+        with pytest.raises(ValueError, match="not asked for"):
+            campaign.run(train, lambda ids: dict(enumerate([0] * len(ids))), 3, 9)
+        assert not campaign.state.labels
+
+
 def test_answers_from_many_threads_all_arrive(path):
     with fb.Campaign(path, X, IDS) as campaign, ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda i: campaign.tell({i: TRUTH[i]}), IDS[:40]))
@@ -156,6 +204,9 @@ def test_labels_come_back_as_plain_values_and_change_only_on_request(path):
         (lambda c: c.ask(None, 3, seed=1), "does not take seed"),
         (lambda c: c.ask(torch.nn.Linear(4, 3), 3), "no .*dropout"),
         (lambda c: c.set_pool(X, range(5)), "5 ids for a pool of 120"),
+        (lambda c: c.set_pool({"x": X, "names": ["a", "b"]}), "different lengths"),
+        (lambda c: c.set_pool(DataLoader(X, sampler=range(9))), "covers 9"),
+        (lambda c: c.set_pool(DataLoader(X, None)), "batch_size=None"),
         (lambda c: c.set_pool(iter(X)), "cannot look up points"),
         (lambda c: c.run(lambda *_: None, None, 3, 9), "must return the model"),
     ],

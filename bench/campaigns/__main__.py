@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from bench.campaigns import jobs
+from bench.campaigns import jobs, report
 
 parser = argparse.ArgumentParser("python -m bench.campaigns", description=__doc__)
 add = parser.add_argument
@@ -27,3 +27,5 @@ for job in jobs.jobs():
         with suppress(BlockingIOError):
             jobs.run(job, arguments.data, arguments.work)
             print(f"{name}: {time.perf_counter() - start:.0f} s", flush=True)
+if all(jobs.finished(job, arguments.work) for job in jobs.jobs()):
+    report.write(arguments.data, arguments.work, arguments.out)

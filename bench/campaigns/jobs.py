@@ -29,6 +29,8 @@ FILLS = {
     "margin, power 16": fb.Power(16, "margin"),
     "margin, soft-rank": fb.SoftRank(1, "margin"),
 }
+FINALISTS = "power", "margin, power 4", "margin, power 16"
+RATES, SEEDS, HELD_SEEDS = (0.1, 0.5), range(3), range(3, 6)
 IMAGES, VECTORS = ("mnist", "repeated-mnist"), ("letter", "banking77")
 
 
@@ -41,18 +43,21 @@ class Job(NamedTuple):
 
     @property
     def budget(self) -> int:
-        return 600 if self.batch == 100 else 300 if self.task in IMAGES else 250
+        return 600 if self.batch == 100 else 290 if self.task in IMAGES else 250
 
     def path(self, work: Path) -> Path:
         return work / ("_".join(map(str, self)).replace(",", "").replace(" ", "-") + ".json")
 
 
 def jobs() -> Iterator[Job]:
-    for seed in range(3):
-        for task, method, p in product(VECTORS, METHODS | FILLS, (0.1, 0.5)):
-            yield Job(task, method, 100, p, seed)
-    for seed, task, method in product(range(3), IMAGES, ("BatchBALD", "top-k BALD", "random")):
+    for seed, task, method, p in product(SEEDS, VECTORS, METHODS | FILLS, RATES):
+        yield Job(task, method, 100, p, seed)
+    for seed, task, method, p in product(HELD_SEEDS, VECTORS, FINALISTS, RATES):
+        yield Job(task, method, 100, p, seed)
+    for seed, task, method in product(SEEDS, IMAGES, ("BatchBALD", "top-k BALD", "random")):
         yield Job(task, method, 10, 0.5, seed)
+    for seed, task, method, p in product(SEEDS, VECTORS, METHODS, RATES):
+        yield Job(task, method, 10, p, seed)
 
 
 class _RoundRobin(fb.Campaign):

@@ -16,6 +16,7 @@ from bench import models
 from bench.data import read_mnist
 
 Tensor = torch.Tensor
+IMAGES = 20_000
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -33,11 +34,14 @@ def published(data: Path) -> dict:
 
 def _mnist(data: Path, copies: int) -> Task:
     x, y = read_mnist(data, "train")
-    x, y = x.repeat(copies, 1, 1, 1), y.repeat(copies)
+    first = torch.tensor(published(data)["initial_samples"])
+    rows = torch.arange(len(x))
+    rows = torch.cat([first, rows[~torch.isin(rows, first)]])[:IMAGES].repeat(copies)
+    x, y = x[rows], y[rows]
     if copies > 1:
         x.add_(torch.randn(x.shape, generator=torch.Generator().manual_seed(0)), alpha=0.1)
-    first = published(data)["initial_samples"]
-    return Task(x, y, read_mnist(data, "t10k"), first, 100 if copies == 1 else 10)
+    samples = 100 if copies == 1 else 10
+    return Task(x, y, read_mnist(data, "t10k"), list(range(len(first))), samples)
 
 
 def _letter(data: Path) -> Task:
@@ -84,13 +88,15 @@ def trained(task: Task, p: float, ids: list[int], labels: list[int]) -> nn.Modul
         model = models.mnist_cnn(p).to(memory_format=torch.channels_last)
     else:
         model = models.mlp([16, 256, 256, classes] if classes == 26 else [384, 256, classes], p)
-    steps, rate, size = (400, 2e-3, 32) if images else (400, 5e-3, 64)
+    size, (steps, rate) = 64, (500, 2e-3) if images else (400, 5e-3)
     optimiser = torch.optim.Adam(model.parameters(), rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     order = torch.cat([torch.randperm(len(x)) for _ in range(steps * size // len(x) + 1)])
     for rows in order.split(size)[:steps]:
         optimiser.zero_grad()
-        F.cross_entropy(model(x[rows]), y[rows]).backward()
+        with torch.autocast("cpu", enabled=images):
+            loss = F.cross_entropy(model(x[rows]), y[rows])
+        loss.backward()
         optimiser.step()
         schedule.step()
     return model

@@ -3,8 +3,8 @@
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,13 @@ from flashbald.campaign.state import Id, State, storable
 from flashbald.ops.kernels import CPU
 from flashbald.sampling.job import Models
 from flashbald.selection.ranking import gumbel_noise
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(range(torch.accelerator.device_count())):
+        torch.manual_seed(seed)
+        yield
 
 
 class Campaign:
@@ -94,8 +101,8 @@ class Campaign:
         with self._turn:
             if not trust_pool and (reason := points.mismatch(self._state.witnesses)):
                 raise ValueError(
-                    f"this is not the pool of {self._path}: {reason}. If its points have only "
-                    "moved, pass their ids. If they were prepared anew, pass trust_pool=True"
+                    f"this is not the pool of {self._path}: {reason}. Points that have moved "
+                    "need their ids. If each id still means the same point, pass trust_pool=True"
                 )
             self._commit(witnesses=points.witnesses() or self._state.witnesses)
             self._points = points
@@ -132,15 +139,9 @@ class Campaign:
                 free = checks.candidates(len(points.ids), torch.cat([done, pending]), count)
                 picks = free[gumbel_noise(seed, free, CPU).topk(count).indices]
             else:
-                picks = acquire(
-                    model,
-                    points.pool,
-                    batch_size,
-                    seed=seed,
-                    exclude=done,
-                    given=pending,
-                    **options,
-                ).indices
+                options |= {"seed": seed, "exclude": done, "given": pending}
+                with _seeded(seed):  # The pool may draw random numbers.
+                    picks = acquire(model, points.pool, batch_size, **options).indices
             ids = [points.ids[i] for i in picks.tolist()]
             self._commit(pending=now.pending + ids, batches=[*now.batches, ids])
             return list(ids)
@@ -164,8 +165,9 @@ class Campaign:
             ids, labels = [x for x, _ in ids.items()], [label for _, label in ids.items()]
         if isinstance(labels, (str, Mapping)) or not isinstance(labels, Iterable):
             raise TypeError("tell takes {id: label}, or a list of ids and a list of labels")
+        ids, labels = as_ids(ids), list(labels)  # A generator may itself change the campaign.
         with self._turn:
-            now, ids, labels = self._state, self._known(ids), list(labels)
+            now, ids = self._state, self._known(ids)
             if len(ids) != len(labels):
                 raise ValueError(f"there are {len(labels):,} labels for {len(ids):,} ids")
             new = {x: storable(f"the label of {x!r}", y) for x, y in zip(ids, labels, strict=True)}
@@ -224,16 +226,15 @@ class Campaign:
 
         Args:
             train: from ids and their labels, to a model. Torch's generators are seeded for it.
-            oracle: from ids, to their labels or to `{id: label}` for some of them. With `None`,
-                the answers come later, through `tell`.
+            oracle: from ids, to their labels, to `{id: label}` for some of them, or to `None`
+                if it calls `tell` itself. Without one, the answers come later.
             evaluate: from a model, to measures for the curve.
             options: those of `acquire`.
         """
         batch_size, budget = checks.count("batch_size", batch_size), checks.count("budget", budget)
         while True:
             if oracle and (asked := list(self._state.pending)):
-                answers = oracle(list(asked))
-                self.tell(answers) if hasattr(answers, "items") else self.tell(asked, answers)
+                self._consult(oracle, asked)
             if self._state.pending:
                 return None
             model = self._fit(train, evaluate) if self._state.labels else None
@@ -241,10 +242,21 @@ class Campaign:
                 return model
             self.ask(model, count, **options)
 
+    def _consult(self, oracle: Callable[[list[Id]], Any], asked: list[Id]) -> None:
+        answers = oracle(list(asked))
+        if hasattr(answers, "items"):
+            if strays := set(as_ids(x for x, _ in answers.items())) - set(asked):
+                raise ValueError(
+                    f"the oracle's answers are keyed by {strays.pop()!r}, which it was not asked "
+                    "for; return {id: label}, or a plain list of labels"
+                )
+            self.tell(answers)
+        elif answers is not None:
+            self.tell(asked, answers)
+
     def _fit(self, train: Callable[..., Models], evaluate: Callable[..., Any] | None) -> Models:
         now = self.state
-        with torch.random.fork_rng(range(torch.accelerator.device_count())):
-            torch.manual_seed(seeds.key(now.seed, f"train/{len(now.labels)}"))
+        with _seeded(seeds.key(now.seed, f"train/{len(now.labels)}")):
             model = train(list(now.labels), list(now.labels.values()))
             if model is None:
                 raise TypeError("train must return the model, but returned None")

@@ -1,6 +1,8 @@
 """A campaign's pool: its ids, and fingerprints that tell it from another pool."""
 
+import hashlib
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -10,6 +12,7 @@ import torch
 from torch.utils import data
 
 from flashbald.campaign.state import Id
+from flashbald.sampling.pool import loader_batch_size
 from flashbald.sampling.signature import LABELS
 
 _WITNESSES = 32
@@ -33,6 +36,10 @@ def as_ids(ids: Any) -> list[Id]:
 def _columns(pool: Any) -> list[Any]:
     """Sequences with one entry for each point."""
     if isinstance(pool, data.DataLoader):
+        if pool.batch_sampler is None:
+            raise TypeError("a campaign cannot look up points in a DataLoader of batch_size=None")
+        if not isinstance(pool.dataset, data.IterableDataset):
+            loader_batch_size(pool)  # It refuses a sampler that leaves points out.
         pool = pool.dataset
     if isinstance(pool, (Mapping, tuple)):
         return [column for part in _fields(pool) for column in _columns(part)]
@@ -56,8 +63,10 @@ def _fields(value: Mapping[str, Any] | tuple[Any, ...]) -> list[Any]:
 def _numbers(item: Any) -> Iterator[np.ndarray]:
     if isinstance(item, torch.Tensor):
         yield item.detach().to_dense().cpu().double().numpy()
-    elif isinstance(item, str):
-        yield np.frombuffer(item.encode(errors="replace"), np.uint8)
+    elif isinstance(item, (str, bytes, os.PathLike)):
+        text = os.fspath(item)
+        digest = hashlib.sha256(text if isinstance(text, bytes) else text.encode(errors="replace"))
+        yield np.frombuffer(digest.digest(), np.int8)
     elif isinstance(item, Mapping):
         for name in sorted(item.keys() - LABELS, key=str):
             yield from _numbers(item[name])
@@ -72,7 +81,10 @@ class Points:
         self.pool, self._columns = pool, _columns(pool)
         # A pool's other fields may be labels.
         self._columns = self._columns[:1] if isinstance(pool, tuple) else self._columns
-        size = len(self._columns[0]) if self._columns else 0
+        size, *others = sorted({len(column) for column in self._columns} or {0})
+        if others:
+            raise ValueError(f"the pool's fields have different lengths: {[size, *others]}")
+        self._by_position = ids is None
         self.ids = as_ids(range(size) if ids is None else ids)
         if len(self.ids) != size:
             raise ValueError(f"there are {len(self.ids):,} ids for a pool of {size:,} points")
@@ -84,6 +96,7 @@ class Points:
         items = [column[self.position[x]] for column in self._columns]
         for array in (array for item in items for array in _numbers(item)):
             values = np.nan_to_num(array.astype(np.float64).ravel(), posinf=0, neginf=0)
+            values = np.arcsinh(values)  # One large column would hide the others.
             along += float(values @ np.cos(np.arange(len(values)) ** 1.5))
             squares += float(values @ values)
         return [along, math.sqrt(squares)]
@@ -99,8 +112,9 @@ class Points:
     def mismatch(self, witnesses: Mapping[Id, list[float] | None]) -> str | None:
         """Why this is not the pool that the witnesses came from, if it is not."""
         present = {x: known for x, known in witnesses.items() if x in self.position}
-        if witnesses and not present:
-            return f"it lacks the campaign's ids, such as {next(iter(witnesses))!r}"
+        absent = [x for x in witnesses if x not in present]
+        if absent and (self._by_position or not present):
+            return f"it lacks the id {absent[-1]!r}"
         for x, known in present.items():
             if known and math.dist(known, self._fingerprint(x)) > _TOLERANCE * known[1]:
                 return f"the point with id {x!r} has another input"

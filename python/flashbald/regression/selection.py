@@ -76,6 +76,8 @@ def _together(posterior: Posterior, points: Tensor) -> float:
 def resolve(method: methods.Choice) -> Method:
     """T samples never saturate a regression batch, so by default every pick is greedy."""
     resolved = BatchBALD(None) if method == "batchbald" else methods.resolve(method)
+    if isinstance(resolved, BatchBALD) and resolved.fill == methods.FILL:
+        resolved = BatchBALD(resolved.max_greedy, methods.Power())  # Regression has no margin.
     if methods.ranking(resolved).score != "bald":
         raise ValueError(
             "for regression, method must be batchbald, bald, power, softmax, softrank or random, "

@@ -20,13 +20,15 @@ _locks: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyD
 
 
 def unwrap(model: nn.Module) -> nn.Module:
-    """The model inside `torch.compile`'s wrapper."""
+    """The model inside the wrappers of `torch.compile` and of data parallelism."""
     if not isinstance(model, nn.Module):
         raise TypeError(
             f"model must be a torch.nn.Module or a list of them, not {type(model).__name__}"
         )
-    inner: nn.Module = model._modules.get("_orig_mod") or model
-    return inner
+    if isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
+        return unwrap(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else unwrap(inner)
 
 
 def named_modules(model: nn.Module) -> dict[str, nn.Module]:

@@ -27,7 +27,7 @@ def _length(arguments: Any) -> int:
     return lengths.pop()
 
 
-def _batch_size(loader: data.DataLoader[Any]) -> int:
+def loader_batch_size(loader: data.DataLoader[Any]) -> int:
     """The size of the loader's batches, once it is known to cover its dataset."""
     plain = (data.SequentialSampler, data.RandomSampler)
     if loader.batch_size is not None and isinstance(loader.sampler, plain):
@@ -118,7 +118,7 @@ class Pool:
             return self._from_stream(loader)
         positions = self._measure(len(dataset))  # type: ignore[arg-type]
         self.wanted = len(positions)
-        groups = positions.split(_batch_size(loader))
+        groups = positions.split(loader_batch_size(loader))
         for name in "num_workers", "worker_init_fn", "multiprocessing_context", "pin_memory":
             kept[name] = getattr(loader, name)
         ordered = data.DataLoader(dataset, batch_sampler=(g.tolist() for g in groups), **kept)

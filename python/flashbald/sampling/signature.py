@@ -26,8 +26,6 @@ def _column(name: str, value: Any) -> Any:
 
 class Signature:
     def __init__(self, model: nn.Module) -> None:
-        while isinstance(model, (nn.DataParallel, nn.parallel.DistributedDataParallel)):
-            model = model.module
         every = inspect.signature(model.forward).parameters.values()
         named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._names = {p.name for p in named}

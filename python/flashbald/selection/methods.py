@@ -67,12 +67,16 @@ class SoftRank(Sampling):
     """Sampling by weight ** exponent, where the weight is 1 / the score's rank."""
 
 
+# Of the rules in docs/results/campaigns.md, this one trains the best models.
+FILL = Power(4, "margin")
+
+
 @dataclass(frozen=True)
 class BatchBALD:
     """Greedy on joint mutual information for at most `max_greedy` picks, and then `fill`."""
 
     max_greedy: int | None = 20
-    fill: Sampling = field(default_factory=Power)
+    fill: Sampling = FILL
 
     def __post_init__(self) -> None:
         if self.max_greedy is not None:
