@@ -15,10 +15,9 @@ import numpy as np
 import torch
 
 import flashbald as fb
+from bench.selection import million
 from bench.suite import OURS, Bench, Suite
 from bench.timer import Entry, Row, fact, summary
-
-POINTS = 1_000_000
 
 
 def _private_memory(*arguments: str) -> tuple[float, list[int]]:
@@ -33,10 +32,8 @@ def _private_memory(*arguments: str) -> tuple[float, list[int]]:
 
 
 def _mapped(dtype: torch.dtype, bench: Bench, work: str) -> Iterable[Row]:
-    pool = bench.data.pool
-    copies = (pool + 0.1 * torch.randn_like(pool) for _ in range(POINTS // len(pool)))
     with TemporaryDirectory() as folder:
-        fb.sample(bench.data.cnn(), copies, seed=0, out=(path := f"{folder}/p.npy"), dtype=dtype)
+        np.save(path := f"{folder}/predictions.npy", million(bench).to(dtype).numpy())
         logits = np.load(path, mmap_mode="r")
         entries = {
             OURS: Entry(partial(fb.select, logits, 10, seed=0)),

@@ -74,7 +74,7 @@ def _large_batch(bench: Bench, work: str) -> Iterable[Row]:
     return bench.timer.race(work, entries)
 
 
-def _million(bench: Bench) -> Tensor:
+def million(bench: Bench) -> Tensor:
     logits = bench.data.logits().repeat(20, 1, 1)
     for part in logits.split(10_000):
         part += 0.1 * torch.randn_like(part)
@@ -100,7 +100,7 @@ def extra_memory(device: torch.device, run: Callable[[], object]) -> float:
 
 
 def _scale(bench: Bench, work: str) -> Iterable[Row]:
-    logits = _million(bench)
+    logits = million(bench)
     yield from bench.timer.race(work, {OURS: Entry(lambda: fb.select(logits, BATCH, seed=0))})
     for some in logits[:50_000], logits:
         used = extra_memory(some.device, lambda some=some: fb.select(some, BATCH, seed=0))

@@ -43,7 +43,7 @@ class Job(NamedTuple):
 
     @property
     def budget(self) -> int:
-        return 600 if self.batch == 100 else 290 if self.task in IMAGES else 250
+        return 600 if self.batch == 100 else 290 if self.task in IMAGES else 200
 
     def path(self, work: Path) -> Path:
         return work / ("_".join(map(str, self)).replace(",", "").replace(" ", "-") + ".json")
