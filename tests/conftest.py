@@ -1,9 +1,12 @@
+import signal
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import standin
 from flashbald import ops
+from flashbald.cli.main import main
 from flashbald.sampling import fuse, sampler
 from standin.tensors import simulated
 
@@ -56,3 +59,10 @@ def _replays_are_faithful(monkeypatch):
 def always_fuse(monkeypatch):
     """Small layers would be left to torch."""
     monkeypatch.setattr(fuse, "torch_cost", lambda steps, *_: 1e9 * len(steps))
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """The command line: its exit status, output and errors."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    return lambda *arguments: (main([str(a) for a in arguments]), *capsys.readouterr())

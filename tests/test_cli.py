@@ -14,7 +14,6 @@ import torch
 from safetensors.torch import save_file
 
 import flashbald as fb
-from flashbald.cli.main import main
 from pools import ensemble, noise
 
 POOL = ensemble(50, 12, 4)
@@ -26,12 +25,6 @@ SAVERS = {
     "compressed.npz": lambda path: np.savez_compressed(path, logits=POOL),
     "plain.safetensors": lambda path: save_file({"logits": POOL.contiguous()}, path),
 }
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    return lambda *arguments: (main([str(a) for a in arguments]), *capsys.readouterr())
 
 
 @pytest.fixture(params=SAVERS)
@@ -80,6 +73,16 @@ def test_a_truncated_file_is_named_as_such(run, file, share):
     assert f"{file} is truncated" in err
 
 
+@pytest.mark.parametrize("layout", ["NCT", "tnc", "CNT", "TCN"])
+def test_other_axis_orders(run, tmp_path, layout):
+    values = POOL.permute(["NTC".index(axis) for axis in layout.upper()]).contiguous()
+    np.save(tmp_path / "pool.npy", values)
+    save_file({"logits": values}, tmp_path / "pool.safetensors")
+    for path in tmp_path.iterdir():
+        out = run("select", path, "-b", 5, "--seed", 1, "--layout", layout)[1]
+        assert list(map(int, out.split())) == fb.select(POOL, 5, seed=1).indices.tolist()
+
+
 def test_several_arrays_need_a_key(run, tmp_path):
     np.savez(path := tmp_path / "pool.npz", logits=POOL, labels=np.arange(50))
     assert "--key from: logits, labels" in run("score", path)[2]
@@ -94,7 +97,7 @@ def test_a_header_that_claims_a_huge_shape_is_refused(run, tmp_path):
     with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive:
         archive.write(tmp_path / "huge.npy", "huge.npy")
     assert "truncated" in run("score", tmp_path / "huge.npy")[2]
-    assert "too large" in run("score", tmp_path / "huge.npz")[2]
+    assert "its header claims shape" in run("score", tmp_path / "huge.npz")[2]
 
 
 def test_nothing_is_unpickled(run, tmp_path, monkeypatch):

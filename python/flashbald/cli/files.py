@@ -1,5 +1,6 @@
 """Reads predictions from a file: memory-mapped where the format allows, never unpickled."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
+
+from flashbald.selection.predictions import as_array
 
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, BadZipFile, zlib.error, SafetensorError)
 
@@ -35,7 +38,21 @@ def _npy(path: Path, key: str | None) -> np.ndarray:
 def _npz(path: Path, key: str | None) -> np.ndarray:
     with ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        with archive.open(_choose(names, key) + ".npy") as member:
+        info = archive.getinfo(_choose(names, key) + ".npy")
+        with archive.open(info) as member:
+            # NumPy would reserve whatever the header claims.
+            first = np.lib.format.read_magic(member) == (1, 0)
+            read = (
+                np.lib.format.read_array_header_1_0
+                if first
+                else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = read(member)
+            if not dtype.hasobject and math.prod(shape) * dtype.itemsize > info.file_size:
+                raise ValueError(
+                    f"its header claims shape {list(shape)} in {info.file_size:,} bytes"
+                )
+            member.seek(0)
             return np.lib.format.read_array(member, allow_pickle=False)
 
 
@@ -48,7 +65,7 @@ def _safetensors(path: Path, key: str | None) -> torch.Tensor:
 _READERS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors}
 
 
-def load(path: Path, key: str | None = None) -> np.ndarray | torch.Tensor:
+def _read(path: Path, key: str | None) -> np.ndarray | torch.Tensor:
     suffix = path.suffix.lower()
     if suffix not in _READERS:
         raise ValueError(f"{path}: the name must end in {', '.join(_READERS)}")
@@ -60,3 +77,11 @@ def load(path: Path, key: str | None = None) -> np.ndarray | torch.Tensor:
         raise ValueError(f"{path} claims an array too large for memory ({error})") from None
     except _DAMAGE as error:
         raise ValueError(f"{path} is truncated, or no {suffix} file of numbers ({error})") from None
+
+
+def load(path: Path, key: str | None, layout: str) -> np.ndarray | torch.Tensor:
+    """As `[N, T, C]`, from axes in the order of `layout`."""
+    values, axes = _read(path, key), [layout.index(axis) for axis in "NTC"]
+    if values.ndim == 3:
+        values = values.transpose(axes) if isinstance(values, np.ndarray) else values.permute(axes)
+    return as_array(values)

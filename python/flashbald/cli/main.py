@@ -1,18 +1,20 @@
 """Arguments, output and exit codes."""
 
 import argparse
-import json
 import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 
 import torch
 
 from flashbald import devices
+from flashbald.cli import output
 from flashbald.cli.check import check
 from flashbald.cli.files import load
+from flashbald.cli.names import Names
 from flashbald.selection.methods import METHOD_NAMES, SCORE_NAMES, Method, resolve
 from flashbald.selection.predictions import KINDS
 from flashbald.selection.scores import score
@@ -35,45 +37,33 @@ def _method(arguments: argparse.Namespace) -> Method:
 
 
 def _select(arguments: argparse.Namespace) -> int:
+    predictions = load(arguments.file, arguments.key, arguments.layout)
+    names = Names(len(predictions), arguments.ids, arguments.column)
     batch = select(
-        load(arguments.file, arguments.key),
+        predictions,
         arguments.batch_size,
         method=_method(arguments),
         configurations=arguments.configurations,
         seed=arguments.seed,
-        exclude=arguments.exclude,
-        given=arguments.given,
+        exclude=names.points(arguments.exclude, arguments.exclude_file),
+        given=names.points(arguments.given, arguments.given_file),
         kind=arguments.kind,
         device=arguments.device,
         progress=True,
     )
-    if arguments.json:
-        fields = {"indices": batch.indices.tolist(), "gains": batch.gains.tolist()}
-        more = {"information": batch.information, "saturated_at": batch.saturated_at}
-        print(json.dumps(fields | more))
-    else:
-        print(*batch.indices.tolist(), sep="\n")
+    output.batch(batch, names, arguments.form)
     return 0
 
 
 def _score(arguments: argparse.Namespace) -> int:
-    scores = score(arguments.method, load(arguments.file, arguments.key), arguments.kind, True)
-    for some in scores.split(65536):
-        print("\n".join(f"{value:.9g}" for value in some.tolist()))
+    predictions = load(arguments.file, arguments.key, arguments.layout)
+    names = Names(len(predictions), arguments.ids, arguments.column)
+    output.scores(score(arguments.method, predictions, arguments.kind, True), names, arguments.form)
     return 0
 
 
 def _check(arguments: argparse.Namespace) -> int:
     return 0 if check(arguments.device) else 1
-
-
-def _indices(text: str) -> list[int]:
-    try:
-        return [int(index) for index in text.replace(",", " ").split()]
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"expected indices such as 3,17,40, not {text!r}"
-        ) from None
 
 
 def _device(name: str) -> torch.device:
@@ -86,14 +76,25 @@ def _device(name: str) -> torch.device:
 def _parser() -> argparse.ArgumentParser:
     source = argparse.ArgumentParser(add_help=False)
     add = source.add_argument
-    add("file", type=Path, help="[points, samples, classes] in .npy, .npz or .safetensors")
+    add("file", type=Path, help="predictions in .npy, .npz or .safetensors")
     add("--key", help="which array, if the file holds several")
     add("--kind", choices=KINDS, help="what the values are, if they do not show it")
+    axes = "the order of points (N), samples (T) and classes (C); default: %(default)s"
+    layouts = ["".join(order) for order in permutations("NTC")]
+    add("--layout", type=str.upper, choices=layouts, default="NTC", help=axes)
+    add("--ids", type=Path, metavar="FILE", help="the points' ids, in order, as text or CSV")
+    add("--column", help="the header of the column to read, or its number if there is none")
+    source.set_defaults(form="lines")
+    forms = source.add_mutually_exclusive_group()
+    for form in "csv", "json":
+        forms.add_argument(
+            f"--{form}", dest="form", action="store_const", const=form, help=f"print {form.upper()}"
+        )
 
     parser = argparse.ArgumentParser("flashbald", description="Which points to label next.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("select", parents=[source], help="print a batch of indices")
+    command = commands.add_parser("select", parents=[source], help="print a batch")
     command.set_defaults(run=_select)
     add = command.add_argument
     add("-b", "--batch-size", type=int, required=True, metavar="B")
@@ -102,11 +103,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-greedy", type=int, metavar="K", help="most picks to rank before sampling the rest")
     add("--exponent", type=float, help="how sharply a sampling method favours high scores")
     add("--score", choices=SCORE_NAMES, help="what a sampling method goes by; default: bald")
-    add("--exclude", type=_indices, metavar="I,J,...", help="indices that must not be picked")
-    add("--given", type=_indices, metavar="I,J,...", help="indices that are out for labelling")
+    for option, which in ("exclude", "must not be picked"), ("given", "are out for labelling"):
+        add(f"--{option}", metavar="I,J,...", help=f"indices, or with --ids the ids, that {which}")
+        add(f"--{option}-file", type=Path, metavar="FILE", help="the same, as text or CSV")
     add("--device", type=_device, help="such as cuda; default: cpu")
     add("--seed", type=int, help="default: a fresh one")
-    add("--json", action="store_true", help="print all of the batch's fields")
 
     command = commands.add_parser("score", parents=[source], help="print each point's score")
     command.set_defaults(run=_score)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from flashbald import checks, ops, seeds
+from flashbald import checks, seeds
 from flashbald.selection.configurations import Configurations
 from flashbald.selection.information import condition
 from flashbald.selection.predictions import Predictions
@@ -30,8 +30,7 @@ class _Pool:
     def gains(self, given: Tensor) -> Tensor:
         points, given = self.points, given.to(self.points.home)
         mass = condition(points.probabilities(given), self._plan).mass
-        pieces = points.pieces(points.everyone(), len(mass))
-        gains = torch.cat([ops.gains(piece, mass, 0.0, precise=True) for piece in pieces])
+        gains = points.gains(points.everyone(), mass, precise=True)
         return gains.clamp_min_(0).index_fill_(0, given, 0)
 
     def entropies(self, given: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ class Configurations:
     budget: int
     samples: int
     key: int
+    # With less entropy than this left, the best pick of one draw is poor under another.
+    resolution: float
 
     @classmethod
     def checked(cls, budget: int, samples: int, seed: int) -> Self:
@@ -23,15 +25,10 @@ class Configurations:
                 f"configurations={budget:,} with {samples:,} samples is past the limit: "
                 f"max(configurations, T) * T must be at most {MAX_POSTERIOR_ENTRIES:,}"
             )
-        return cls(budget, samples, seeds.key(seed, "configurations"))
+        return cls(budget, samples, seeds.key(seed, "configurations"), 100 / budget)
 
     def draws(self, picks: int, classes: int) -> int:
         """How many to draw from each sample, or 0 while all of them fit the budget."""
         if picks < 64 and classes**picks <= self.budget:
             return 0
         return -(-self.budget // self.samples)  # An uneven split would bias the gain.
-
-    @property
-    def resolution(self) -> float:
-        """With less entropy than this left, the best pick of one draw is poor under another."""
-        return 100 / self.budget

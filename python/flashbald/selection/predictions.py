@@ -23,6 +23,10 @@ _PIECE_COPIED = 2**22
 _READING = 200
 
 
+class AmbiguousKind(ValueError):
+    """Values in [0, 1] that do not sum to 1."""
+
+
 def as_array(predictions: Any, empty: bool = False) -> torch.Tensor | np.ndarray:
     """An [N, T, C] array of floats, without a copy. `empty` says whether N may be 0."""
     if isinstance(predictions, torch.Tensor):
@@ -200,7 +204,7 @@ class Predictions:
             self._probabilities = False
             scores, drift, drifter = self._pass(score, precise, progress)
         if drift > self._tolerance:
-            raise ValueError(
+            raise AmbiguousKind(
                 f"every prediction is between 0 and 1, but those of row "
                 f"{int(self.positions[drifter])} miss a sum of 1 by {drift:.2g}. "
                 'Pass kind="probs" to normalise them, or kind="logits"'
@@ -239,6 +243,19 @@ class Predictions:
         """One score for some points, in float64."""
         row = ops.SCORES.index(score)
         return torch.cat([ops.scores(piece, True)[row].clone() for piece in self.pieces(points)])
+
+    def gains(
+        self,
+        points: torch.Tensor,
+        mass: torch.Tensor,
+        tolerance: float = 0.0,
+        precise: bool | None = None,
+    ) -> torch.Tensor:
+        """`ops.gains`, by default in the values' own precision."""
+        precise = self.precise if precise is None else precise
+        tolerance = tolerance or (0.0 if precise else self.rounding(False) / 16)
+        pieces = self.pieces(points, len(mass))
+        return torch.cat([ops.gains(piece, mass, tolerance, precise) for piece in pieces])
 
     def _out_of_range(self, lowest: torch.Tensor, highest: torch.Tensor) -> bool:
         return float(lowest) < -self._tolerance or float(highest) > 1 + self._tolerance

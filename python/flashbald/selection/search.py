@@ -50,7 +50,7 @@ class Search:
         if len(self._joint.mass) > 1:
             alive = self._narrow(alive)
         tolerance = self._pool.rounding(precise=True) / 4
-        gains = self._gains(alive, self._joint.mass, tolerance, precise=True)
+        gains = self._pool.gains(alive, self._joint.mass, tolerance, precise=True)
         return alive.cpu(), gains.cpu()
 
     def _narrow(self, alive: torch.Tensor) -> torch.Tensor:
@@ -93,7 +93,7 @@ class Search:
         tolerance = expected * (_FULL_SLACK if full else slack)
         precise = expected < 50 * self._pool.rounding(precise=False)
         rounding = self._pool.rounding(precise)
-        gains = self._gains(points, level, tolerance, precise)
+        gains = self._pool.gains(points, level, tolerance, precise)
         self._bounds[points] = torch.minimum(self._bounds[points], gains + rounding)
         if full:
             self._evaluated.index_fill_(0, points, True)
@@ -114,9 +114,3 @@ class Search:
             earlier, later = (self._pool.take(points[order[some + i]]) for i in (0, 1))
             keep[order[some + 1]] = (earlier != later).flatten(1).any(1).to(keep.device)
         return points[keep]
-
-    def _gains(
-        self, points: torch.Tensor, mass: torch.Tensor, tolerance: float, precise: bool
-    ) -> torch.Tensor:
-        pieces = self._pool.pieces(points, len(mass))
-        return torch.cat([ops.gains(piece, mass, tolerance, precise) for piece in pieces])
