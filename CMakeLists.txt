@@ -16,11 +16,17 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+# Torch has loaded its own OpenMP runtime, and on macOS a second one would end the process.
+set(openmp OpenMP::OpenMP_CXX)
+if(APPLE)
+  set(openmp "$<COMPILE_ONLY:${openmp}>")
+endif()
+
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
 pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp csrc/cpu/dispatch.cpp)
-target_link_libraries(_C PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(_C PRIVATE ${openmp})
 
 set(cpu_sources backend gains groups masked_conv masked_linear posteriors random scores)
 list(TRANSFORM cpu_sources REPLACE ".+" "csrc/cpu/\\0.cpp")
@@ -32,7 +38,7 @@ function(add_cpu_build isa vector_bytes)
   target_compile_definitions(${isa} PRIVATE FB_ISA=${isa} FB_ISA_NAME="${isa}"
                                             FB_VECTOR_BYTES=${vector_bytes})
   target_compile_options(${isa} PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast ${ARGN})
-  target_link_libraries(${isa} PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(${isa} PRIVATE ${openmp})
   target_link_libraries(_C PRIVATE ${isa})
 endfunction()
 

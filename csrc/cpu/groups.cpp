@@ -148,7 +148,7 @@ int64_t groups(const GroupsArgs& args, const Context& context) {
     each(std::ssize(parts), [&](int64_t g) { parts[g] = roots.measure(parts[g].members); });
   }
   while (std::ssize(parts) < args.wanted) {
-    std::ranges::stable_sort(parts, std::greater{}, &Group::spread);
+    std::ranges::sort(parts, std::greater{}, &Group::spread);
     const int64_t size = std::ssize(parts);
     const int64_t loose = std::ranges::count_if(parts, [](Group g) { return g.spread > 0; });
     const int64_t splits = std::min({loose, args.wanted - size, ceil_div(size, 2)});

@@ -1,7 +1,16 @@
 """MC-dropout uncertainty and BatchBALD batch acquisition for PyTorch."""
 
+# `masked_linear` loads at once, as that registers its operator.
+__lazy_modules__ = [
+    *("flashbald", "flashbald.acquisition", "flashbald.campaign", "flashbald.layers"),
+    *("flashbald.sampling.explain", "flashbald.sampling.sample", "flashbald.selection.batch"),
+    *("flashbald.selection.conditional", "flashbald.selection.epig", "flashbald.selection.items"),
+    *("flashbald.selection.information", "flashbald.selection.methods"),
+    *("flashbald.selection.scores", "flashbald.selection.select"),
+]
+
 from flashbald import metrics, reference, regression, variational
-from flashbald.acquire import acquire
+from flashbald.acquisition import acquire
 from flashbald.campaign import Campaign
 from flashbald.layers import ConcreteDropout, DropConnect
 from flashbald.ops.masked_linear import masked_linear

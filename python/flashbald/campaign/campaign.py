@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 
 from flashbald import atomic, checks, seeds
-from flashbald.acquire import acquire
+from flashbald.acquisition import acquire
 from flashbald.campaign import state
 from flashbald.campaign.points import Points, as_ids
 from flashbald.campaign.state import Id, State, storable

@@ -1,8 +1,5 @@
 """Runs a user's model in evaluation mode, and hands it back as it was."""
 
-import sys
-import threading
-import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
@@ -15,8 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from flashbald.layers import ConcreteDropout
-
-_locks: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
+from flashbald.sampling import turns
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -64,11 +60,9 @@ class Borrowed:
     def evaluating(self, added: Mapping[str, float]) -> Iterator[None]:
         """`added` gives rates of dropout to put before some modules."""
         with ExitStack() as scope:
-            scope.enter_context(_locks.setdefault(self.model, threading.RLock()))
+            scope.enter_context(turns.modules(self.modules.values()))
             scope.enter_context(torch.no_grad())
             scope.enter_context(self.preserved())
-            if "torch._dynamo" in sys.modules:  # Otherwise nothing has been compiled.
-                scope.enter_context(torch.compiler.set_stance("force_eager"))
             # Autocast keeps cast weights: ours have no gradient, and earlier ones may be stale.
             torch.clear_autocast_cache()
             scope.callback(torch.clear_autocast_cache)

@@ -4,15 +4,17 @@ A training pass shows which calls are on, and at what rate. Sampling then runs i
 with those calls forced on, so that normalisation, layer-drop and auxiliary heads stay off.
 """
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import nn
 
+from flashbald.sampling import turns
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.graph import Graph, Untraceable, generalise, leaves
-from flashbald.sampling.intercept import Handler, Pass, Runner, site_name
+from flashbald.sampling.intercept import WITH_DROPOUT, Handler, Pass, Runner, site_name
 from flashbald.sampling.record import Recorder, has_ragged_output, is_random
 from flashbald.sampling.site import Site, find_layout
 
@@ -75,16 +77,32 @@ class _Probe(Handler):
         return super().drop(site, x, in_place)
 
 
+class _Training(Handler):
+    """Puts back the random numbers that the model draws. If it draws none, the generators are
+    left alone, as another thread may be using them."""
+
+    def __init__(self, device: torch.device | None, scope: ExitStack) -> None:
+        self._devices = [device] if device and device.type == "cuda" else []
+        self._scope: ExitStack | None = scope
+
+    def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        draws = torch.Tag.nondeterministic_seeded in operator.tags and operator not in WITH_DROPOUT
+        if draws and self._scope is not None:
+            self._scope.enter_context(torch.random.fork_rng(self._devices))
+            self._scope = None
+        return operator(*args, **kwargs)
+
+
 def _training_pass(runner: Runner, chunk: Chunk, training: set[str]) -> Pass:
     """Takes out of `training` the modules that cannot train on these inputs, such as for want of
     labels."""
     model = runner.model
-    devices = [model.device] if model.device and model.device.type == "cuda" else []
     while True:
-        with model.preserved(), torch.random.fork_rng(devices):
+        with turns.eager_pass(), model.preserved(), ExitStack() as scope:
             model.train_only(training)
+            handler = _Training(model.device, scope)
             try:
-                return runner.run(chunk.map(Tensor.clone), Handler(), dropout=False)
+                return runner.run(chunk.map(Tensor.clone), handler, dropout=False)
             except Exception:
                 if not (suspects := [path for path in model.stack if path in training]):
                     raise

@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from flashbald.sampling import hidden
+from flashbald.sampling import hidden, turns
 from flashbald.sampling.borrow import Borrowed
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.options import Settings
@@ -108,7 +108,7 @@ class Runner:
         """One forward pass. The model may write to the chunk's tensors."""
         self.model.stack, self.model.callers = [], {}
         mode = _Operators(self, handler, dropout)
-        with torch._C._AutoDispatchBelowAutograd(), _Functions(handler), mode:
+        with turns.eager_pass(), torch._C._AutoDispatchBelowAutograd(), _Functions(handler), mode:
             output = self.settings.pick_output(self.model.model(*chunk.args, **chunk.kwargs))
         return Pass(output, mode.calls, self.model.callers)
 

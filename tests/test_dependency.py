@@ -1,0 +1,122 @@
+"""What a program that only depends on the library may count on."""
+
+import ctypes
+import random
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils import _python_dispatch
+from torch.utils.data import DataLoader
+
+import flashbald as fb
+from flashbald import ops
+from pools import noise
+
+X = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
+
+
+def head(body=None):
+    return nn.Sequential(body or nn.Linear(6, 16), nn.Dropout(0.5), nn.Linear(16, 3))
+
+
+def global_state():
+    from torch._dynamo import eval_frame
+
+    return (
+        *(torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()),
+        *(torch.get_num_threads(), torch.is_grad_enabled(), ctypes.CDLL("libm.so.6").fegetround()),
+        bool((torch.full((2**17,), 1e-38) / 16).all()),  # Denormals, on every thread.
+        *(eval_frame._stance.stance, _python_dispatch.is_in_torch_dispatch_mode(False)),
+    )
+
+
+def test_the_main_job_is_silent_and_loads_nothing_optional():
+    script = """if True:
+        import sys, threading, torch
+        before = set(sys.modules)
+        import flashbald as fb
+        assert not any(name.startswith("flashbald.sampling") for name in sys.modules)
+        fb.acquire(torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 3)), torch.eye(4), 2)
+        new = {name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names
+        assert new <= {"flashbald", "torch", "numpy", "tqdm"}, new
+        assert not {"torch._dynamo", "flashbald.compat"} & set(sys.modules)
+        assert threading.active_count() == 1
+        assert all(getattr(fb, name) for name in fb.__all__) and fb.reference.select
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert (Path(fb.__file__).parent / "py.typed").exists()
+
+
+def test_threads_get_the_same_answers_and_leave_no_trace():
+    class Slow(nn.Linear):
+        def forward(self, x):
+            time.sleep(0.001)  # Other threads run in the middle of a pass.
+            return super().forward(x + torch.rand(()) if self.training else x)
+
+    shared = Slow(6, 16)
+    models = [head(shared), head(shared), head(Slow(6, 16)), head(Slow(6, 16))] * 3
+
+    def job(model):
+        return fb.acquire(model, X, 4, samples=10, seed=0, add_dropout={"0": 0.1}).gains.tolist()
+
+    before = global_state()
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(job, models)) == list(map(job, models))
+    assert global_state() == before
+    assert shared.training and not shared._forward_pre_hooks
+
+
+def test_sampling_does_not_rewind_numbers_that_another_thread_draws():
+    drawn, model = [], head()
+
+    def draw(*_):
+        (other := threading.Thread(target=lambda: drawn.append(float(torch.rand(()))))).start()
+        other.join()
+
+    model.register_forward_hook(draw)
+    fb.sample(model, X, 3, seed=0)
+    assert len(set(drawn)) == len(drawn) > 1
+
+
+def test_kernels_release_the_gil():
+    points = ops.Points(noise(2000, 50, 10), torch.arange(2000), False)
+    mass = torch.rand(500, 50).double() / 12_500
+    given = points.native(), mass, len(mass), 0.0, True, torch.empty(2000).double()
+    worker = threading.Thread(target=ops.kernels.call, args=("gains", mass.device, *given))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # The worker then gives way only of its own accord.
+    try:
+        given[-1].fill_(float("nan"))
+        result = given[-1].numpy()
+        worker.start()
+        unfinished = np.isnan(result[-1])
+        worker.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert unfinished and not np.isnan(result).any()
+
+
+class Picks(torch.utils.data.Dataset):
+    def __init__(self):
+        self.model = head()
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, seed):
+        return fb.acquire(self.model, X, 3, samples=10, seed=seed).indices
+
+
+def test_it_works_in_loader_workers_after_the_parent_has_used_its_threads():
+    picks = Picks()
+    expected = torch.stack([picks[i] for i in range(3)])
+    loader = DataLoader(picks, num_workers=2, multiprocessing_context="fork", timeout=120)
+    assert torch.cat(list(loader)).equal(expected)
