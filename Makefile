@@ -4,7 +4,7 @@ CXX_SOURCES = $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.c
 DATA ?= ../shared/data
 WERROR ?= OFF
 
-.PHONY: install build test lint format demo playground peers bench studies campaigns gpu
+.PHONY: install build test lint format demo playground peers bench sweep studies campaigns gpu
 
 install:
 	$(BIN)/pip install --quiet --group dev --group peer-support
@@ -39,6 +39,9 @@ playground:
 
 bench:
 	$(BIN)/python -m bench $(DATA)
+
+sweep:
+	$(BIN)/python -m bench.sweep
 
 studies:
 	$(BIN)/python -m bench.studies $(DATA)

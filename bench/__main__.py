@@ -1,7 +1,6 @@
 """Runs the benchmarks, and writes their table, page and plot."""
 
 import argparse
-import platform
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,17 +11,6 @@ from bench import operators, regression, report, sampling, scale, selection
 from bench.data import Data
 from bench.suite import Bench
 from bench.timer import Timer
-from flashbald import ops
-
-
-def _machine(device: torch.device) -> str:
-    if device.type == "cuda":
-        hardware = torch.cuda.get_device_name(device)
-    else:
-        fields = dict(re.findall(r"(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
-        hardware = f"{fields['model name']} (family {fields['cpu family']}), "
-        hardware += f"{torch.get_num_threads()} threads, the {ops.backends()[0]} build"
-    return f"Measured on {hardware}, Python {platform.python_version()}, torch {torch.__version__}."
 
 
 def main() -> None:
@@ -57,7 +45,9 @@ def main() -> None:
     if arguments.only:
         rows = report.updated(report.read(stem.with_suffix(".csv")), rows)
     report.write(stem.with_suffix(".csv"), rows)
-    stem.with_suffix(".md").write_text(report.page(rows, _machine(device), f"{stem.name}.png"))
+    stem.with_suffix(".md").write_text(
+        report.page(rows, report.machine(device), f"{stem.name}.png")
+    )
     if find_spec("matplotlib"):  # A GPU machine may lack it.
         report.plot(rows, stem.with_suffix(".png"))
 

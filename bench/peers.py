@@ -16,7 +16,7 @@ Tensor = torch.Tensor
 CONFIGURATIONS = 10_000
 
 
-def _quietly(run: Callable[[], list[int]]) -> list[int]:
+def quietly[R](run: Callable[[], R]) -> R:
     """Without progress bars, or the collections that can swamp batchbald_redux's time."""
     with (
         mock.patch.object(gc, "collect", return_value=0),
@@ -68,7 +68,7 @@ def entries(
         if find_spec(module):
 
             def run(values: Tensor = some, size: int = batch_size, peer: Callable = peer) -> object:
-                return _quietly(lambda: peer(values, size))
+                return quietly(lambda: peer(values, size))
 
             assert first_pick(some[:50]) in run(some[:50], 2), name
             found[name] = Entry(run, len(logits) / len(some), note)

@@ -20,11 +20,18 @@ def _piece(values: Tensor) -> int:
     return 2**18 if values.is_cpu else 2**26
 
 
+def softmax(logits: Tensor) -> Tensor:
+    """Torch's own is slow on a short last axis."""
+    if logits.shape[-1] >= 32:
+        return logits.softmax(-1).clamp_min_(TINY)
+    p = (logits - logits.amax(-1, keepdim=True)).exp_().clamp_min_(TINY)
+    return p.div_(p.sum(-1, keepdim=True))
+
+
 def bald(logits: Tensor) -> Tensor:
     scores = []
-    for some in logits.split(_piece(logits) // logits[0].numel()):
-        p = (some - some.amax(-1, keepdim=True)).exp_().clamp_min_(TINY)
-        p /= p.sum(-1, keepdim=True)
+    for some in logits.split(max(1, _piece(logits) // logits[0].numel())):
+        p = softmax(some)
         scores.append(_entropy(p.mean(1)) - _entropy(p).mean(1))
     return torch.cat(scores)
 

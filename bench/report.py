@@ -1,11 +1,16 @@
 """Keeps the rows in one table, and draws a page and a plot from it."""
 
 import csv
+import platform
+import re
 from itertools import groupby
 from pathlib import Path
 
+import torch
+
 from bench.suite import OURS
 from bench.timer import Row
+from flashbald import ops
 
 SECTIONS = {"Selection": ("select", "regression.select"), "Operators": ("bald", "masked_linear")}
 SECTIONS |= {"Sampling and the main job": ("sample", "acquire")}
@@ -63,13 +68,30 @@ def lines(rows: list[Row]) -> list[str]:
     ]
 
 
+def machine(device: torch.device) -> str:
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
+    else:
+        fields = dict(re.findall(r"(.+?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+        hardware = f"{fields['model name']} (family {fields['cpu family']}), "
+        hardware += f"{torch.get_num_threads()} threads, the {ops.backends()[0]} build"
+    return f"Measured on {hardware}, Python {platform.python_version()}, torch {torch.__version__}."
+
+
+def tables(sections: dict[str, list[Row]]) -> list[str]:
+    head = f"| Work | {OURS} | Beside | Its time | Ratio |", "|---|--:|---|--:|--:|"
+    return [
+        x for title, rows in sections.items() for x in ("", f"## {title}", "", *head, *lines(rows))
+    ]
+
+
 def page(rows: list[Row], machine: str, picture: str) -> str:
     text = ["# Benchmark results", "", machine, "See [the method](../benchmarks.md).", ""]
     text.append(f"![Speed-up over each contender]({picture})")
-    for title, names in SECTIONS.items():
-        some = [row for row in rows if row.unit == "s" and row.work.startswith(names)]
-        text += ["", f"## {title}", "", f"| Work | {OURS} | Beside | Its time | Ratio |"]
-        text += ["|---|--:|---|--:|--:|", *lines(some)]
+    timed = [row for row in rows if row.unit == "s"]
+    text += tables(
+        {k: [r for r in timed if r.work.startswith(names)] for k, names in SECTIONS.items()}
+    )
     text += ["", "## Memory and saturation", "", "| Measure | Value |", "|---|--:|"]
     return "\n".join([*text, *lines([row for row in rows if row.unit != "s"]), ""])
 
@@ -78,7 +100,7 @@ def plot(rows: list[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     yardsticks = ("reading the input", "one ordinary pass", "flashbald at b=20")
-    yardsticks += ("its first 50,000", "one rank")
+    yardsticks += ("its first 50,000", "one rank", "both halves apart")
     races = [race for race in _races(rows) if len(race) > 1 and race[1].contender not in yardsticks]
     points: dict[str, list[tuple[float, int]]] = {}
     for place, (ours, *others) in enumerate(races):

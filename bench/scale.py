@@ -33,7 +33,7 @@ def _private_memory(*arguments: str) -> tuple[float, list[int]]:
 
 def _mapped(dtype: torch.dtype, bench: Bench, work: str) -> Iterable[Row]:
     with TemporaryDirectory() as folder:
-        np.save(path := f"{folder}/predictions.npy", million(bench).to(dtype).numpy())
+        np.save(path := f"{folder}/predictions.npy", million(bench.data).to(dtype).numpy())
         logits = np.load(path, mmap_mode="r")
         entries = {
             OURS: Entry(partial(fb.select, logits, 10, seed=0)),
@@ -53,14 +53,14 @@ def _ranks(bench: Bench, work: str) -> Iterable[Row]:
     output = subprocess.check_output(
         [*torchrun, *rendezvous, "-m", "bench.ranks", *folder], env=env
     )
-    for call, (two, one) in json.loads(output.splitlines()[-1]).items():
-        name = f"{call}, {work}"
-        yield from (summary(name, OURS, two), summary(name, "one rank", one))
+    for call, times in json.loads(output.splitlines()[-1]).items():
+        for name, seconds in zip((OURS, "one rank", "both halves apart"), times, strict=True):
+            yield summary(f"{call}, {work}", name, seconds)
 
 
 def suite() -> Suite:
     return {
         "select, mapped float32 file, N=1,000,000": partial(_mapped, torch.float32),
         "select, mapped float16 file, N=1,000,000": partial(_mapped, torch.float16),
-        "two one-thread ranks, N=50,000": _ranks,
+        "two one-thread ranks": _ranks,
     }

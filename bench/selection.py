@@ -32,27 +32,31 @@ def peer_entries(logits: Tensor) -> dict[str, Entry]:
     return peers.entries(logits, BATCH, lambda some: int(fb.select(some, 1).indices))
 
 
+def beside_baseline(logits: Tensor, batch_size: int, points: int) -> dict[str, Entry]:
+    """The baseline's time is linear in N, so it runs on about `points`. They include our picks,
+    and must give them too."""
+    batch = fb.select(logits, batch_size, seed=0)
+    ranked = batch.indices[: batch.saturated_at]
+    rows = torch.cat([ranked, torch.arange(min(points, len(logits)))]).unique()
+    some = logits[rows].to(torch.promote_types(logits.dtype, torch.float32))
+    steps, scale = _steps(some, torch.searchsorted(rows, ranked)), len(logits) / len(rows)
+
+    def baseline() -> None:
+        assert rows[plain.greedy(some, steps)].equal(ranked)
+
+    note = "" if batch.saturated_at is None else f"saturated, so {len(ranked)} picks"
+    sliced = f"timed on {len(rows):,} points and scaled by N" if scale > 1 else ""
+    return {
+        OURS: Entry(lambda: fb.select(logits, batch_size, seed=0), note=note),
+        "plain baseline": Entry(baseline, scale, sliced),
+    }
+
+
 def _select(predictions: Callable[[Data], Tensor], with_peers: bool = False) -> Case:
     def case(bench: Bench, work: str) -> Iterable[Row]:
         logits = predictions(bench.data)
-        batch = fb.select(logits, BATCH, seed=0)
-        ranked = batch.indices[: batch.saturated_at]
-        steps = _steps(logits, ranked)
-
-        # The baseline's time is linear in N. A slice that holds our picks must give them too.
-        size = len(logits) if with_peers or not logits.is_cpu else 30_000 // logits.shape[2]
-        rows = torch.cat([ranked, torch.arange(min(size, len(logits)))]).unique()
-        some, scale = logits[rows], len(logits) / len(rows)
-
-        def baseline() -> None:
-            assert rows[plain.greedy(some, steps)].equal(ranked)
-
-        note = "" if batch.saturated_at is None else f"saturated, so {len(ranked)} picks"
-        sliced = f"timed on {len(rows):,} points and scaled by N" if scale > 1 else ""
-        entries = {
-            OURS: Entry(lambda: fb.select(logits, BATCH, seed=0), note=note),
-            "plain baseline": Entry(baseline, scale, sliced),
-        }
+        points = len(logits) if with_peers or not logits.is_cpu else 30_000 // logits.shape[2]
+        entries = beside_baseline(logits, BATCH, points)
         return bench.timer.race(work, entries | (peer_entries(logits) if with_peers else {}))
 
     return case
@@ -74,8 +78,8 @@ def _large_batch(bench: Bench, work: str) -> Iterable[Row]:
     return bench.timer.race(work, entries)
 
 
-def million(bench: Bench) -> Tensor:
-    logits = bench.data.logits().repeat(20, 1, 1)
+def million(data: Data) -> Tensor:
+    logits = data.logits().repeat(20, 1, 1)
     for part in logits.split(10_000):
         part += 0.1 * torch.randn_like(part)
     return logits
@@ -100,7 +104,7 @@ def extra_memory(device: torch.device, run: Callable[[], object]) -> float:
 
 
 def _scale(bench: Bench, work: str) -> Iterable[Row]:
-    logits = million(bench)
+    logits = million(bench.data)
     yield from bench.timer.race(work, {OURS: Entry(lambda: fb.select(logits, BATCH, seed=0))})
     for some in logits[:50_000], logits:
         used = extra_memory(some.device, lambda some=some: fb.select(some, BATCH, seed=0))

@@ -1,0 +1,61 @@
+"""Regression beside plain PyTorch. A shape's C counts the outputs."""
+
+import math
+
+import torch
+
+import flashbald as fb
+from bench.sweep.shapes import Race, Shape, agreeing, chunked
+
+Tensor = torch.Tensor
+NOISE = 0.5
+
+
+def _centred(x: Tensor) -> Tensor:
+    return x - x.mean(1, keepdim=True)
+
+
+def moments(shape: Shape) -> Race:
+    x = shape.logits()
+    return agreeing(
+        lambda: fb.regression.moments(x, NOISE).variance,
+        lambda: chunked(lambda some: _centred(some).square_().mean(1) + NOISE, x),
+    )
+
+
+def covariance(shape: Shape) -> Race:
+    def theirs(some: Tensor) -> Tensor:
+        return (centred := _centred(some)).mT @ centred / shape.T + NOISE * torch.eye(shape.C)
+
+    x = shape.logits()
+    return agreeing(lambda: fb.regression.covariance(x, NOISE), lambda: chunked(theirs, x))
+
+
+def log_likelihood(shape: Shape) -> Race:
+    def theirs(some: Tensor, targets: Tensor) -> Tensor:
+        densities = torch.distributions.Normal(some, NOISE**0.5).log_prob(targets[:, None])
+        return densities.sum(2).logsumexp(1) - math.log(shape.T)
+
+    x = shape.logits()
+    y = x[:, 0] + 1
+    return agreeing(
+        lambda: fb.regression.log_likelihood(x, y, NOISE), lambda: chunked(theirs, x, y)
+    )
+
+
+def select(size: int, shape: Shape) -> Race:
+    def theirs() -> Tensor:
+        """Rank-one updates of each point's variance."""
+        features = _centred(x) / math.sqrt(shape.T * NOISE)
+        left, posterior, gains = features.square().sum(1), torch.eye(shape.T), []
+        for _ in range(size):
+            best, point = left.max(0)
+            gains.append(best.log1p() / 2)
+            direction = posterior @ features[point] / (1 + best).sqrt()
+            left -= (features @ direction).square_()
+            left[point] = -math.inf
+            posterior.addr_(direction, direction, alpha=-1)
+        return torch.stack(gains)
+
+    x = shape.logits()[..., 0]
+    return agreeing(lambda: fb.regression.select(x, size, NOISE).gains, theirs)
