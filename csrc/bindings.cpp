@@ -118,8 +118,9 @@ void bind_operators(py::module_& m) {
   const auto def = [&](const char* name, auto function) {
     backend.def(name, function, py::call_guard<py::gil_scoped_release>());
   };
-  def("scores", [](const Backend& b, const Context& context, Points points, bool precise,
-                   Address out) { b.scores({points, precise, out}, context); });
+  def("scores",
+      [](const Backend& b, const Context& context, Points points, bool precise, Address out,
+         Address means) { b.scores({points, precise, out, means}, context); });
   def("posteriors", [](const Backend& b, const Context& context, Address picked, Triple shape,
                        int64_t draws, uint64_t key, int64_t rows, Address joint, Address entropy) {
     return b.posteriors({picked, shape[0], shape[1], shape[2], draws, key, rows, joint, entropy},

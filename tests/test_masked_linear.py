@@ -120,3 +120,14 @@ def test_bad_input_names_its_cause(change, message):
     arguments = {"x": torch.ones(5, 6), "weight": torch.ones(4, 6), "p": 0.5, "samples": 3}
     with pytest.raises((ValueError, TypeError), match=message):
         fb.masked_linear(**arguments | change)
+
+
+@pytest.mark.parametrize("shape", [(130, 140), (130, 3, 140)])
+@pytest.mark.parametrize("p", [0, 0.3, 1])
+def test_large_bfloat16_products_equal_the_reference(shape, p):
+    given = [
+        x.bfloat16() for x in (torch.randn(shape), torch.randn(129, 140) / 12, torch.randn(129))
+    ]
+    found = fb.masked_linear(*given, p=p, samples=3, seed=0)
+    expected = fb.reference.masked_linear(*(x.double() for x in given), p=p, samples=3, seed=0)
+    torch.testing.assert_close(found.double(), expected, atol=0.04, rtol=0)

@@ -85,3 +85,13 @@ def test_values_that_could_be_either_kind_need_it_named(backend):
         fb.bald(values)
     assert_close(fb.bald(values, kind="probs"), fb.bald(values / values.sum(-1, keepdim=True)))
     assert_close(fb.bald(values, kind="logits"), fb.bald(values.softmax(-1)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 1, 0), (2, 0, 1)])
+def test_the_order_of_axes_in_memory_changes_no_bit(backend, dtype, order):
+    x = torch.randn(53, 37, 5).to(dtype)
+    stored = x.permute(order).contiguous().permute([order.index(axis) for axis in range(3)])
+    assert fb.bald(stored).equal(fb.bald(x))
+    batches = [fb.select(values, 3, exclude=[20], seed=0) for values in (stored, x)]
+    assert batches[0].gains.equal(batches[1].gains)

@@ -81,7 +81,8 @@ def baal(name: str, shape: Shape) -> Race:
     modules = "baal", "baal.active.heuristics"
     if name == "BALD":
         return _exact(*modules, lambda m: m.BALD().get_ranks(x)[1])
-    return _sampled(*modules, lambda m, n: m.BatchBALD(10, 100)(x[:n])[:10], 200, shape.N)
+    # The host makes one pick more than it is asked for, and ranks its first pick last of them.
+    return _sampled(*modules, lambda m, n: m.BatchBALD(10, 100)(x[:n])[:11], 200, shape.N)
 
 
 def skactiveml(name: str, shape: Shape) -> Race:

@@ -51,15 +51,15 @@ def power(size: int, shape: Shape) -> Race:
 
 def _plain_gains(x: Tensor, w: Tensor, r: Tensor) -> Tensor:
     p = plain.softmax(x).transpose(0, 1).contiguous()
-    return plain.gains(p, formulas.H(p), w.float(), r.float().clamp_min(plain.TINY))
+    return plain.gains(p, formulas.H(p), w.to(p), r.to(p).clamp_min(plain.TINY))
 
 
 def _given(x: Tensor, points: int) -> Tensor:
-    return _plain_gains(x, *fb.reference.posteriors(x[:points].double().softmax(-1), 0, 0))
+    return _plain_gains(x.double(), *fb.reference.posteriors(x[:points].double().softmax(-1), 0, 0))
 
 
 def conditional(name: str, shape: Shape) -> Race:
-    """Given the first three points."""
+    """Given the first three points. Both work in float64."""
     x = shape.logits()
     arguments, theirs = {
         "gain": ([[0, 1, 2]], lambda: _given(x, 3)),
@@ -123,7 +123,7 @@ def metric(name: str, shape: Shape) -> Race:
             return float(multiclass_calibration_error(p, y, shape.C))
         if name == "nll":
             return float(F.nll_loss(p.log(), y))
-        return float((p - F.one_hot(y)).square().sum(1).mean())
+        return float((p - F.one_hot(y, shape.C)).square().sum(1).mean())
 
     if name == "rejection":
         return agreeing(lambda: fb.metrics.rejection(x, y, scores).accuracy, theirs)

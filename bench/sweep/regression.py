@@ -16,11 +16,16 @@ def _centred(x: Tensor) -> Tensor:
 
 
 def moments(shape: Shape) -> Race:
+    def ours() -> Tensor:
+        found = fb.regression.moments(x, NOISE)
+        return torch.cat([found.mean, found.variance], 1)
+
+    def theirs(some: Tensor) -> Tensor:
+        mean = some.mean(1)
+        return torch.cat([mean, (some - mean[:, None]).square_().mean(1) + NOISE], 1)
+
     x = shape.logits()
-    return agreeing(
-        lambda: fb.regression.moments(x, NOISE).variance,
-        lambda: chunked(lambda some: _centred(some).square_().mean(1) + NOISE, x),
-    )
+    return agreeing(ours, lambda: chunked(theirs, x))
 
 
 def covariance(shape: Shape) -> Race:

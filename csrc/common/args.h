@@ -40,6 +40,7 @@ struct ScoresArgs {
   Points points;
   bool precise;  // work and answer in float64, not float32
   void* out;     // [kScoreCount, count]; a point with an invalid row has a NaN kExpectedEntropy
+  void* means;   // [C, count] mean probabilities, or null; asked of a CPU only
 };
 
 // A `joint` is an [M, T] array of P(configuration, sample): a row's sum is its weight, and the

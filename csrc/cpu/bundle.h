@@ -69,8 +69,19 @@ class BundleReader {
     return points_.class_stride == 1 && points_.sample_stride == points_.classes;
   }
 
-  // The hardware does not follow so many short streams, so each sample fetches its successor in
-  // the next bundle.
+  // Each class has its samples side by side, as in an [N, C, T] array.
+  bool by_class() const { return points_.sample_stride == 1; }
+
+  bool side_by_side(int64_t first) const {
+    if (points_.point_stride != 1) return false;
+    for (int lane = 1; lane < lanes; ++lane) {
+      if (offset(first + lane, 0) != offset(first, 0) + lane) return false;
+    }
+    return true;
+  }
+
+  // The hardware does not follow so many short streams, so each sample fetches its successor: in
+  // the next bundle or, if bundles are too large for the cache, in the next run.
   FB_INLINE void prefetch(int64_t t) const {
     const int64_t bytes = points_.classes * size_;
     for (int64_t at = round_up(t * bytes, 64); at < (t + 1) * bytes; at += 64) {
@@ -79,25 +90,58 @@ class BundleReader {
     }
   }
 
+  template <class Source>
+  void aim_prefetch(const Source* data, int64_t first, int64_t start) {
+    const int64_t samples = points_.samples, classes = points_.classes;
+    const bool dense = contiguous() || (by_class() && points_.class_stride == samples);
+    const bool near = contiguous() && samples * classes * kVectorBytes > 131072;
+    size_ = dense ? sizeof(Source) : 0;
+    if (near) start = start + run_ < samples ? start + run_ : 0;
+    if (!near || start == 0) first += lanes;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int64_t at = offset(first + lane, 0) + (dense ? start * classes : 0);
+      next_[lane] = reinterpret_cast<const char*>(data + at);
+    }
+  }
+
   void gather(int64_t first, int64_t start, int64_t count) {
+    const int64_t classes = points_.classes;
     const Real* sources[lanes];
     with_type(points_.dtype, points_.data, [&]<class Source>(const Source* data) {
-      size_ = contiguous() ? sizeof(Source) : 0;
-      for (int lane = 0; lane < lanes; ++lane) {
-        const Source* from = data + offset(first + lane, start);
-        next_[lane] = reinterpret_cast<const char*>(data + offset(first + lanes + lane, start));
-        if constexpr (std::is_same_v<Source, Real>) {
-          if (contiguous()) {
-            sources[lane] = from;
-            continue;
+      aim_prefetch(data, first, start);
+      if constexpr (sizeof(Source) <= sizeof(Real)) {
+        if (side_by_side(first)) return load_lanes(data + offset(first, start), count);
+      }
+      if constexpr (std::is_same_v<Source, Real>) {
+        for (int lane = 0; lane < lanes; ++lane) sources[lane] = data + offset(first + lane, start);
+        if (contiguous()) return gather_lanes(sources, count * classes, values_.get());
+        if (by_class()) {
+          for (int64_t c = 0; c < classes; ++c) {
+            gather_lanes(sources, count, &values_[c], classes);
+            for (const Real*& source : sources) source += points_.class_stride;
           }
+          return;
         }
-        Real* to = &staged_[lane * run_ * points_.classes];
-        stage(from, count, to);
+      }
+      for (int lane = 0; lane < lanes; ++lane) {
+        Real* to = &staged_[lane * run_ * classes];
+        stage(data + offset(first + lane, start), count, to);
         sources[lane] = to;
       }
+      gather_lanes(sources, count * classes, values_.get());
     });
-    gather_lanes(sources, count * points_.classes, values_.get());
+  }
+
+  template <class Source>
+  void load_lanes(const Source* from, int64_t count) {
+    V* to = values_.get();
+    for (int64_t t = 0; t < count; ++t, from += points_.sample_stride) {
+      for (int64_t c = 0; c < points_.classes; ++c) {
+        Real row[lanes];
+        for (int lane = 0; lane < lanes; ++lane) row[lane] = from[c * points_.class_stride + lane];
+        *to++ = load(row);
+      }
+    }
   }
 
   template <class Source>

@@ -54,6 +54,7 @@ class Scorer {
       spread += deviation;
       second = max(second, min(top, mean));
       top = max(top, mean);
+      if (args_.means) put(mean, args_.means, c, first);
     }
 
     V result[kScoreCount];
@@ -62,14 +63,17 @@ class Scorer {
     result[kLowest] = reader_.lowest;
     result[kHighest] = reader_.highest;
     result[kDrift] = reader_.drift;
-    const int64_t count = args_.points.count, used = std::min<int64_t>(lanes, count - first);
-    for (int s = 0; s < kScoreCount; ++s) {
-      std::memcpy(static_cast<Real*>(args_.out) + s * count + first, &result[s],
-                  used * sizeof(Real));
-    }
+    for (int s = 0; s < kScoreCount; ++s) put(result[s], args_.out, s, first);
   }
 
  private:
+  FB_INLINE void put(V values, void* table, int64_t row, int64_t first) const {
+    const int64_t count = args_.points.count;
+    Real* to = static_cast<Real*>(table) + row * count + first;
+    if (count - first >= lanes) return store(to, values);
+    std::memcpy(to, &values, (count - first) * sizeof(Real));
+  }
+
   const ScoresArgs& args_;
   BundleReader<Real> reader_;
   Buffer<Moments> moments_;

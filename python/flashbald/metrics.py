@@ -8,7 +8,6 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 
 from flashbald import checks
 from flashbald.arrays import floats, refuse
@@ -24,36 +23,39 @@ class Rejection(NamedTuple):
     accuracy: Tensor  # on the rest
 
 
-def _log_mean(predictions: Any, labels: Any, kind: str | None) -> tuple[Tensor, Tensor]:
-    pool = Predictions(predictions, kind)
-    pool.survey("entropy")  # It checks the values and settles their kind.
-    known = floats("labels", labels).cpu()
+def _read(predictions: Any, labels: Any, kind: str | None) -> tuple[Predictions, Tensor]:
+    pool, known = Predictions(predictions, kind), floats("labels", labels).cpu()
     if known.shape != (len(pool),):
         raise ValueError(f"labels must have shape [{len(pool)}], not {list(known.shape)}")
-    stray = (known != known.round()) | (known < 0) | (known >= pool.classes)
+    stray = known != known.round().clamp_(0, pool.classes - 1)
     refuse(stray, f"labels must be whole numbers from 0 to {pool.classes - 1}, but are not")
-    out = torch.empty(len(pool), pool.classes, dtype=torch.float64)
-    for points in pool.everyone().split(max(1, 2**20 // (pool.samples * pool.classes))):
-        out[points.cpu()] = pool.log_probabilities(points).logsumexp(1).cpu()
-    return out - math.log(pool.samples), known.long()
+    return pool, known.long()
 
 
 def confidence(predictions: Any, labels: Any, *, kind: str | None = None) -> tuple[Tensor, Tensor]:
     """Each point's largest mean probability, and whether that class is its label."""
-    logs, labels = _log_mean(predictions, labels, kind)
-    top, predicted = logs.max(1)
-    return top.exp().clamp_max(1), predicted == labels
+    pool, labels = _read(predictions, labels, kind)
+    top, predicted = pool.means().max(1)
+    return top.double().clamp_max_(1), predicted == labels
 
 
 def nll(predictions: Any, labels: Any, *, kind: str | None = None) -> float:
     """The mean negative log-probability of the labels, in nats."""
-    return float(F.nll_loss(*_log_mean(predictions, labels, kind)))
+    pool, labels = _read(predictions, labels, kind)
+    logs = pool.means().gather(1, labels[:, None])[:, 0].double().log_()
+    unlikely = (logs < -40).nonzero()[:, 0]  # These may have underflowed.
+    for points in unlikely.split(max(1, 2**20 // (pool.samples * pool.classes))):
+        means = pool.log_probabilities(points.to(pool.home)).logsumexp(1).cpu()
+        logs[points] = means.gather(1, labels[points, None])[:, 0] - math.log(pool.samples)
+    return -float(logs.mean())
 
 
 def brier(predictions: Any, labels: Any, *, kind: str | None = None) -> float:
     """The mean squared distance to the one-hot labels, from 0 to 2."""
-    logs, labels = _log_mean(predictions, labels, kind)
-    return float((logs.exp() - F.one_hot(labels, logs.shape[1])).square().sum(1).mean())
+    pool, labels = _read(predictions, labels, kind)
+    errors = pool.means()
+    errors[torch.arange(len(labels)), labels] -= 1
+    return float(errors.square_().sum(1).double().mean())
 
 
 def calibration_error(

@@ -2,7 +2,7 @@
 
 from flashbald.ops.joint import Joint, gains, groups, posteriors
 from flashbald.ops.kernels import BUILT_WITH_CUDA, backends, has_kernels, home, using
-from flashbald.ops.points import SCORES, Points, rounding, scores
+from flashbald.ops.points import SCORES, Points, means, rounding, scores
 from flashbald.ops.random import keep_mask, uniforms
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "has_kernels",
     "home",
     "keep_mask",
+    "means",
     "posteriors",
     "rounding",
     "scores",

@@ -40,7 +40,9 @@ def masked_linear(
             "a CUDA graph repeats the masks that it captures; pass seed= to accept that"
         )
     key = seeds.draw() if seed is None else torch.tensor(seeds.resolve(seed), device="cpu")
-    out: Tensor = _Transformable.apply(x, weight, bias, key, p, samples, checks.shares_masks(masks))
+    transformed = torch._C._are_functorch_transforms_active()
+    operator = _Transformable.apply if transformed else torch.ops.flashbald.masked_linear.default
+    out: Tensor = operator(x, weight, bias, key, p, samples, checks.shares_masks(masks))
     return out
 
 
@@ -87,6 +89,25 @@ def _multiplier(x: Tensor, key: Tensor, p: float, samples: int, shared: bool) ->
     return keep.to(x.dtype) * keep_scale(p)
 
 
+def _pays_natively(x: Tensor, weight: Tensor) -> bool:
+    """Torch has bfloat16 instructions on some CPUs, where our kernel widens to float32."""
+    return min(len(x), *weight.shape) >= 128 and torch.cpu.get_capabilities().get(
+        "avx512_bf16", False
+    )
+
+
+def _by_torch(x: Tensor, weight: Tensor, bias: Tensor | None, keep: Tensor, scale: float) -> Tensor:
+    """One product for each sample, over its kept inputs."""
+    out, rows = x.new_empty(len(x), len(keep), len(weight)), weight.T.contiguous()
+    inputs, bias = x.expand(-1, len(keep), -1), x.new_zeros(()) if bias is None else bias
+    with torch.autocast("cpu", enabled=False):
+        for t, mask in enumerate(keep):
+            kept = mask.nonzero()[:, 0]
+            some = inputs[:, t].gather(1, kept.expand(len(x), -1))
+            out[:, t] = torch.addmm(bias, some, rows.index_select(0, kept), alpha=scale)
+    return out
+
+
 def _forward(
     x: Tensor,
     weight: Tensor,
@@ -100,6 +121,9 @@ def _forward(
     if not has_kernels(x.device) or x.dtype == torch.float64:
         with torch.autocast(x.device.type, enabled=False):
             return F.linear(_by_sample(x) * _multiplier(x, key, p, samples, shared), weight, bias)
+    if shared and x.is_cpu and x.dtype == torch.bfloat16 and _pays_natively(x, weight):
+        keep = _keep(key, p, [1, samples, x.shape[-1]], shared, x.device)[0]
+        return _by_torch(_by_sample(x), weight, bias, keep, keep_scale(p))
     working = torch.float32 if x.is_cpu or x.dtype not in DTYPES else x.dtype
     bias = (weight.new_zeros(len(weight)) if bias is None else bias).float().contiguous()
     layer = Linear(int(key), p, keep_scale(p), weight.to(working).contiguous(), bias)

@@ -73,5 +73,18 @@ def scores(points: Points, precise: bool) -> torch.Tensor:
     dtype = torch.float64 if precise else torch.float32
     table = points.values.new_empty(len(SCORES), len(points.rows), dtype=dtype)
     if len(points.rows):
-        call("scores", table.device, points.native(), precise, table)
+        call("scores", table.device, points.native(), precise, table, None)
     return table
+
+
+def means(points: Points, precise: bool) -> tuple[torch.Tensor, torch.Tensor]:
+    """[points, C] mean probabilities on the CPU, and the table of `scores`."""
+    if not points.values.is_cpu:
+        return means(points.on_cpu(), precise)
+    dtype, count = torch.float64 if precise else torch.float32, len(points.rows)
+    table, out = (
+        points.values.new_empty(rows, count, dtype=dtype)
+        for rows in (len(SCORES), points.values.shape[2])
+    )
+    call("scores", out.device, points.native(), precise, table, out)
+    return out.T, table

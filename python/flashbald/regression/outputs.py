@@ -44,7 +44,7 @@ def aligned(noise: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 class Outputs:
-    """`values` are [N, T, ...]. Blocks of them are worked on in float64, on `home`.
+    """`values` are [N, T, ...]. Blocks of them are worked on at `home`.
 
     Args:
         positive: whether the noise must be above 0.
@@ -70,6 +70,9 @@ class Outputs:
         self.values, self.positions = values, positions
         self.home = ops.home(values.device)
         self.dtype = torch.promote_types(values.dtype, torch.float32)
+        # Elsewhere float32 products may be rounded further.
+        exact = values.is_cpu and torch.get_float32_matmul_precision() == "highest"
+        self.working = self.dtype if exact else torch.float64
         if not self._predicted:
             noise = aligned(variances(noise, positive).to(self.home), values.shape)
         self._noise: Tensor = noise
@@ -81,6 +84,12 @@ class Outputs:
             self._refuse(~some.isfinite(), "outputs contain NaN or infinity", rows)
         return some
 
+    def shifts(self, rows: slice, wide: bool) -> tuple[Tensor, Tensor]:
+        """The first sample in float64, and every sample less it, which is accurate far from zero.
+        Unless `wide`, they are in `working` and not checked."""
+        some = self.means(rows) if wide else self.values[rows].to(self.home, self.working)
+        return some[:, 0].double(), some - some[:, :1]
+
     def noise(self, rows: slice | Tensor) -> Tensor:
         """Variances, [rows, T or 1, ...]."""
         some = self._noise[rows].to(self.home, torch.float64)
@@ -90,18 +99,14 @@ class Outputs:
             self._refuse(faults, "the predicted log-variance is NaN or out of range", rows)
         return some
 
+    def mean_noise(self, rows: slice | Tensor) -> Tensor:
+        some = self.noise(rows)
+        return some.mean(1) if some.shape[1] > 1 else some[:, 0]
+
     def _refuse(self, faults: Tensor, message: str, rows: slice | Tensor) -> None:
         if faults.any():
             every = torch.arange(len(self.values)) if self.positions is None else self.positions
             refuse(faults, message, every.to(self.home)[rows])
-
-
-def centre(samples: Tensor) -> Tensor:
-    """Subtracts the mean over axis 1 in place, and returns it. Equal samples become exactly 0."""
-    first = samples[:, :1].clone()
-    shift = samples.sub_(first).mean(1, keepdim=True)
-    samples.sub_(shift)
-    return (first + shift)[:, 0]
 
 
 def matching(targets: Any, shape: tuple[int, ...]) -> Tensor:

@@ -45,13 +45,11 @@ class Posterior:
         identity = torch.eye(samples, dtype=torch.float64, device=outputs.home)
         self._root = (identity - 1 / samples) / math.sqrt(samples)
         self._scale = torch.cat(
-            [outputs.noise(self._rows[part]).mean(1).rsqrt_() for part in self._blocks(len(rows))]
+            [outputs.mean_noise(self._rows[part]).rsqrt() for part in self._blocks(len(rows))]
         ).reshape(len(rows), -1, 1)
         self._width = self._scale.shape[1]
         self._learned: list[Tensor] = []  # each u that `lower` has yet to take from R Rᵀ as u uᵀ
-        # Elsewhere float32 products may be rounded further.
-        exact = outputs.values.is_cpu and torch.get_float32_matmul_precision() == "highest"
-        self._dtype = outputs.dtype if exact else torch.float64
+        self._dtype = outputs.working
         self._rounding = torch.finfo(self._dtype).eps * (16 + samples / 4)
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from flashbald.arrays import blocks
-from flashbald.regression.outputs import Outputs, centre, matching
+from flashbald.regression.outputs import Outputs, matching
 
 Tensor = torch.Tensor
 # The most values in a covariance result: 8 GB of float32.
@@ -38,7 +38,7 @@ class Moments:
 
     @property
     def variance(self) -> Tensor:
-        return self._table[:, 1:].sum(1).to(self._dtype)
+        return (self._table[:, 1] + self._table[:, 2]).to(self._dtype)
 
     def interval(self, level: float = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
         """The central interval of a Gaussian with these moments: for a new observation, or without
@@ -68,14 +68,18 @@ class Moments:
 
 
 def tabulate(outputs: Outputs) -> Tensor:
-    points, _, *rest = outputs.values.shape
-    table = torch.empty(points, 3, *rest, dtype=torch.float64, device=outputs.home)
-    for rows in blocks(outputs.values):
-        samples = outputs.means(rows)
-        table[rows, 0] = centre(samples)
-        table[rows, 1] = samples.square_().mean(1)
-        table[rows, 2] = outputs.noise(rows).mean(1)
-    return table
+    points, samples, *rest = outputs.values.shape
+    table = torch.empty(3, points, *rest, dtype=torch.float64, device=outputs.home)
+    for rows in blocks(outputs.values, scale=2):
+        for wide in False, True:
+            first, shifts = outputs.shifts(rows, wide)
+            shift, squares = shifts.sum(1), shifts.square_().sum(1)
+            if math.isfinite(squares.sum()):
+                break
+        table[0, rows] = shift.div_(samples).add(first)
+        table[1, rows] = squares.div_(samples).addcmul_(shift, shift, value=-1).clamp_min_(0)
+        table[2, rows] = outputs.mean_noise(rows)
+    return table.transpose(0, 1)
 
 
 def moments(outputs: Any, noise: Any) -> Moments:
@@ -100,9 +104,13 @@ def covariance(outputs: Any, noise: Any) -> Tensor:
         )
     out = torch.empty(points, width, width, dtype=given.dtype, device=given.home)
     for rows in blocks(out if width > samples else given.values):
-        centre(some := given.means(rows).reshape(-1, samples, width))
-        block = some.mT @ some / samples
-        block.diagonal(0, 1, 2).add_(given.noise(rows).mean(1).reshape(-1, width))
+        for wide in False, True:
+            some = given.shifts(rows, wide)[1].reshape(-1, samples, width)
+            sums = some.sum(1, keepdim=True)
+            block = (some.mT @ some).div_(samples).addcmul_(sums.mT, sums, value=-(samples**-2))
+            if math.isfinite(block.sum()):
+                break
+        block.diagonal(0, 1, 2).add_(given.mean_noise(rows).reshape(-1, width))
         out[rows] = block
     return out
 

@@ -1,7 +1,6 @@
 """Scores for items with several labels each: sigmoid heads, segmentation maps and token labels."""
 
-import math
-from collections.abc import Iterator
+import functools
 from typing import Any
 
 import torch
@@ -59,12 +58,35 @@ def real_labels(given: Any, values: Tensor) -> Tensor:
 
 
 def _two_classes(values: Tensor, kind: str) -> Tensor:
-    x = values.to(torch.promote_types(values.dtype, torch.float32))
-    if kind == "probs":
-        return torch.cat([1 - x, x], -1)
-    if kind == "log_probs":
-        return torch.cat([-x.expm1(), x.exp()], -1)
-    return torch.cat([-x, x], -1).clamp_max_(0)  # Neither is +inf.
+    """With the labels side by side in memory, which the kernels read fastest."""
+    x = values[..., 0].to(torch.promote_types(values.dtype, torch.float32)).movedim(-1, 0)
+    no, yes = both = x.new_empty(2, *x.shape)
+    if kind == "logits":
+        no.zero_()
+        torch.clamp_max(x, 1e30, out=yes)  # A softmax cannot take +inf.
+    else:
+        no.copy_(1 - x if kind == "probs" else -x.expm1())
+        yes.copy_(x if kind == "probs" else x.exp())
+    return both.movedim((1, 0), (-2, -1))
+
+
+def _offsets(block: Tensor) -> Tensor:
+    """Where each label starts in the block's memory."""
+    axes = zip(block.shape[:-2], block.stride(), strict=False)
+    steps = (torch.arange(size, device=block.device) * stride for size, stride in axes)
+    return functools.reduce(lambda outer, inner: outer[..., None] + inner, steps).flatten()
+
+
+def _labels(block: Tensor, real: Tensor | None, first: int, kind: str | None) -> Predictions:
+    """The real labels as points, read in place. Errors name their items, from `first`."""
+    if not ((offsets := _offsets(block)).diff() > 0).all():
+        offsets = _offsets(block := block.contiguous())
+    points = block.as_strided((int(offsets[-1]) + 1, *block.shape[-2:]), (1, *block.stride()[-2:]))
+    items = torch.arange(first, first + len(block), device="cpu")
+    items = items[:, None].expand(-1, len(offsets) // len(block)).flatten()
+    if real is not None:
+        offsets, items = offsets[real], items[real.cpu()]
+    return Predictions(points, kind, offsets, items)
 
 
 def score(
@@ -92,32 +114,29 @@ def score(
             raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     values = by_label(predictions, head, class_axis)
     real = real_labels(mask, values)
-
-    def pieces() -> Iterator[tuple[slice, Tensor]]:
-        return ((rows, values[rows][real[rows]]) for rows in blocks(values))
-
     if kind is None:  # It is decided once, for the whole pool.
-        reach = 0.5 + sum_tolerance(values)
-        if any(((piece.float() - 0.5).abs() > reach).any() for _, piece in pieces()):
+        reach = sum_tolerance(values)
+        pieces = (values[r] if mask is None else values[r][real[r]] for r in blocks(values))
+        if not all(-reach <= x.amin() <= x.amax() <= 1 + reach for x in pieces if x.numel()):
             kind = "logits"
     dtype = torch.promote_types(values.dtype, torch.float32)
     out = values.new_zeros(real.shape if reduce == "none" else len(values), dtype=dtype)
-    for rows, piece in pieces():
-        if len(piece) == 0:
+    for rows in blocks(values, scale=16 if head == "softmax" and values.is_cpu else 2):
+        block, own, wanted = values[rows], kind, None if mask is None else real[rows].flatten()
+        if wanted is not None and not wanted.any():
             continue
-        own = kind
         if head == "sigmoid":
-            piece = _two_classes(piece, kind or "probs")
+            block = _two_classes(block, kind or "probs")
             own = "logits" if kind == "logits" else "probs"
-        items = rows.start + real[rows].nonzero()[:, 0].cpu()
-        pool = Predictions(piece, own, positions=items)
-        scores = out.new_zeros(real[rows].shape)
-        scores[real[rows]] = pool.survey(method, pool.precise).to(out)
-        flat = scores.view(len(scores), math.prod(scores.shape[1:]))
-        if reduce == "mean":
-            out[rows] = flat.sum(1) / real[rows].reshape(flat.shape).sum(1).clamp_min(1)
+        pool = _labels(block, wanted, rows.start, own)
+        scores = pool.survey(method, pool.precise).to(out)
+        if wanted is not None:
+            scores = out.new_zeros(len(wanted)).masked_scatter_(wanted, scores)
+        flat = scores.view(len(block), -1)
+        if reduce == "none":
+            out[rows] = scores.view(block.shape[:-2])
+        elif reduce == "mean" and wanted is not None:
+            out[rows] = flat.sum(1) / wanted.view_as(flat).sum(1).clamp_min(1)
         else:
-            out[rows] = (
-                scores if reduce == "none" else flat.sum(1) if reduce == "sum" else flat.amax(1)
-            )
+            out[rows] = {"mean": flat.mean, "sum": flat.sum, "max": flat.amax}[reduce](1)
     return out

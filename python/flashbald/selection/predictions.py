@@ -239,6 +239,18 @@ class Predictions:
                 advance(len(piece.rows))
         return torch.cat(parts) if len(parts) > 1 else parts[0], drift, drifter
 
+    def means(self) -> torch.Tensor:
+        """[points, C] mean probabilities on the CPU, with the checks of `survey`."""
+        if self._probabilities:
+            self.survey("entropy")
+        parts, row = [], ops.SCORES.index("expected_entropy")
+        for piece in self.pieces(self.everyone()):
+            means, table = ops.means(piece, self.precise)
+            if not table[row].sum().isfinite():
+                self.survey("entropy")  # It names the fault.
+            parts.append(means)
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
+
     def rescore(self, score: str, points: torch.Tensor) -> torch.Tensor:
         """One score for some points, in float64."""
         row = ops.SCORES.index(score)
