@@ -77,6 +77,13 @@ def test_ids_stay_text_and_picks_can_be_excluded_next_time(pick):
     assert "007" not in pick("--ids", "ids.txt", "--exclude", "007, 1e5", size=6).splitlines()
 
 
+def test_indices_and_ids_that_are_numbers_are_not_confused(pick):
+    ids = {"ids": ("numbers.txt", "\n".join("76543210"))}
+    both, indices = pick("--csv", **ids), pick("--csv")
+    assert pick(size=1, exclude_file=("x.csv", both)) == f"{ORDER[3]}\n"
+    assert "has indices" in pick(exclude_file=("x.csv", indices), **ids)
+
+
 def test_scores_come_with_their_ids(pick, run):
     rows = list(
         csv.DictReader(io.StringIO(run("score", "pool.npy", "--ids", "ids.txt", "--csv")[1]))
@@ -107,7 +114,7 @@ def test_an_empty_list_excludes_nothing(pick, text):
 @pytest.mark.parametrize(
     ("option", "text", "message"),
     [
-        ("ids", "\n".join("abcdefghi"), "9 ids for 8 points. If 'a' is a header"),
+        ("ids", "\n".join("abcdefghi"), "9 ids for 8 points, from 'a' to 'i'"),
         ("ids", "\n".join(["id", *IDS[1:]]).replace(",", ""), "7 ids for 8 points"),
         ("ids", "a\nb\na", "lines 1 and 3 both have 'a'"),
         ("ids", "id,n\na,1\n,2", "line 3: the id is missing"),

@@ -3,11 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from pathlib import Path
 
-# Headers that are known without --column. Of several columns, the earliest here is read.
-HEADERS = ("id", "ids", "index", "indices", "name", "file", "filename", "path")
+# Headers that are known without --column.
+_IDS, _INDICES, _LONE = ("id", "ids"), ("index", "indices"), ("name", "file", "filename", "path")
 # How far down a header may be, below a title.
 _TOP = 10
 
@@ -42,7 +42,7 @@ def _rows(path: Path) -> Rows:
         raise ValueError(f"{path} is no table ({error})") from None
 
 
-def _named(rows: Rows, name: str, values: Container[str]) -> tuple[int, int] | None:
+def _named(rows: Rows, name: str, values: Collection[str]) -> tuple[int, int] | None:
     """The first row below the header `name`, and its column."""
     for i, (_, row) in enumerate(rows[:_TOP]):
         for j, cell in enumerate(row):
@@ -54,8 +54,9 @@ def _named(rows: Rows, name: str, values: Container[str]) -> tuple[int, int] | N
 
 
 def _locate(
-    path: Path, rows: Rows, column: str | None, strict: bool, values: Container[str]
+    path: Path, rows: Rows, column: str | None, ids: bool, values: Collection[str]
 ) -> tuple[int, int]:
+    strict = not values  # Otherwise --column is meant for the file that they came from.
     if column is not None and strict and column.isdecimal() and int(column):
         return 0, int(column) - 1
     if column is not None and (found := _named(rows, column, values)):
@@ -63,25 +64,28 @@ def _locate(
     if column is not None and strict:
         raise ValueError(f"{path} has no column {column!r}; it starts with {rows[0][1]}")
     used = {j for _, row in rows for j, cell in enumerate(row) if cell}
-    # In a lone column, a word further down is more likely an id than a header.
-    for name in HEADERS if len(used) == 1 else HEADERS[:4]:
-        if found := _named(rows if len(used) > 1 or name == "id" else rows[:1], name, values):
+    for name in _IDS if ids else _INDICES + _IDS:
+        if found := _named(rows, name, values):
             return found
+    if values and any(_named(rows, name, values) for name in _INDICES):
+        raise ValueError(f"{path} has indices, but with --ids it needs a column of ids")
     if len(used) > 1:
         raise ValueError(
             f"{path} has several columns and none is called id; it starts with {rows[0][1]}. "
             "Pass --column with a header, or with a number from 1 if there are no headers"
         )
     j = used.pop()
-    first, *numbered = (bool(re.search(r"\d", row[j])) for _, row in rows)
-    return int(not first and bool(numbered) and all(numbered) and rows[0][1][j] not in values), j
+    first, *others = (row[j] for _, row in rows)
+    worded = not re.search(r"\d", first) and others and all(re.search(r"\d", x) for x in others)
+    return int(first not in values and bool(worded or first.casefold() in _LONE)), j
 
 
 def read(
-    path: Path, column: str | None, strict: bool, values: Container[str] = ()
+    path: Path, column: str | None, ids: bool, values: Collection[str] = ()
 ) -> list[tuple[int, str]]:
-    """Each line's number and cell. `strict` requires `column`, and `values` are never a header."""
+    """Each line's number and cell, which is an id or an index. `values` are the ids known so far,
+    and never a header."""
     if not (rows := _rows(path)):
         return []
-    first, j = _locate(path, rows, column, strict, values)
+    first, j = _locate(path, rows, column, ids, values)
     return [(line, row[j] if j < len(row) else "") for line, row in rows[first:]]

@@ -123,6 +123,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Nothing needs cleaning up, so Ctrl-C and a closed pipe end the process at once.
     for number in signal.SIGINT, signal.SIGPIPE:
         signal.signal(number, signal.SIG_DFL)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     arguments = _parser().parse_args(argv)
     try:
         status: int = arguments.run(arguments)

@@ -20,18 +20,18 @@ class Names:
         self._points: dict[str, int] = {}
         if path is None:
             return
-        cells = columns.read(path, column, strict=True)
+        cells = columns.read(path, column, ids=True)
         for point, (line, name) in enumerate(cells):
             if not name:
                 raise ValueError(f"{path}, line {line}: the id is missing")
             if (first := self._points.setdefault(name, point)) != point:
                 raise ValueError(f"{path}: lines {cells[first][0]} and {line} both have {name!r}")
         if len(cells) != size:
-            hint = {
-                1: f". If {cells[0][1]!r} is a header, pass it as --column" if cells else "",
-                -1: ". If its first line is an id and no header, pass --column 1",
-            }.get(len(cells) - size, "")
-            raise ValueError(f"{path} has {len(cells):,} ids for {size:,} points{hint}")
+            span = f", from {cells[0][1]!r} to {cells[-1][1]!r}" if cells else ""
+            raise ValueError(
+                f"{path} has {len(cells):,} ids for {size:,} points{span}. If a header is to "
+                "blame, pass it as --column, or --column 1 if there is none"
+            )
 
     def ids(self, points: list[int]) -> list[str] | None:
         names = list(self._points)
@@ -42,7 +42,7 @@ class Names:
         names = re.split(r"," if self._path else r"[,\s]", typed or "")
         found = [self._point(name.strip(), "") for name in names if name.strip()]
         if path is not None:
-            cells = columns.read(path, self._column, self._path is None, self._points)
+            cells = columns.read(path, self._column, self._path is not None, self._points)
             found += [self._point(name, f"{path}, line {line}: ") for line, name in cells if name]
         return found
 

@@ -138,5 +138,5 @@ def score(
         elif reduce == "mean" and wanted is not None:
             out[rows] = flat.sum(1) / wanted.view_as(flat).sum(1).clamp_min(1)
         else:
-            out[rows] = {"mean": flat.mean, "sum": flat.sum, "max": flat.amax}[reduce](1)
+            out[rows] = flat.amax(1) if reduce == "max" else getattr(flat, reduce)(1)
     return out
