@@ -91,9 +91,7 @@ def _multiplier(x: Tensor, key: Tensor, p: float, samples: int, shared: bool) ->
 
 def _pays_natively(x: Tensor, weight: Tensor) -> bool:
     """Torch has bfloat16 instructions on some CPUs, where our kernel widens to float32."""
-    return min(len(x), *weight.shape) >= 128 and torch.cpu.get_capabilities().get(
-        "avx512_bf16", False
-    )
+    return min(len(x), *weight.shape) >= 128 and torch.cpu._is_avx512_bf16_supported()
 
 
 def _by_torch(x: Tensor, weight: Tensor, bias: Tensor | None, keep: Tensor, scale: float) -> Tensor:
