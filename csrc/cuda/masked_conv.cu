@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "cuda/channel_steps.h"
-#include "cuda/contributions.h"
+#include "cuda/convolver.h"
 #include "cuda/operators.h"
 
 namespace flashbald::gpu {
@@ -15,26 +15,22 @@ class Chain {
   Chain(const MaskedConvArgs& args, const Context& context)
       : args_(args), context_(context), plan_(args), weights_(args.depth) {
     for (int64_t i = 0; i < args.depth; ++i) {
-      small(std::max(args.steps[i].in.size(), args.steps[i].out.size()));
+      const Step& step = args.steps[i];
+      small(std::max(step.in.size(), step.out.size()));
+      if (step.kind != StepKind::convolve) continue;
+      weights_[i] = transposed_weights(context, step.weight, step.out.channels, step.out.channels,
+                                       small(step.in.channels * step.down.size * step.across.size));
     }
     if (plan_.summed) {
       const Step& conv = args.steps[plan_.shared + 1];
       table_size_ = conv.in.channels * conv.out.size();
       // Costs for each pair of channels and position. The table goes through memory.
       const double taps = double(conv.down.size * conv.across.size);
-      const double rows = double(round_up(args.samples, kRun));
+      const double rows = double(round_up(args.samples, TallTile<float>::kRows));
       plan_.summed = taps + 70 + rows < taps * double(args.samples) * plan_.kept_pairs &&
                      table_size_ * 32 * 4 <= kScratchBytes;
     }
     if (!plan_.summed) table_size_ = 0;
-    for (int64_t i = 0; i < args.depth; ++i) {
-      const Step& step = args.steps[i];
-      if (step.kind != StepKind::convolve) continue;
-      const int64_t run = plan_.summed && i == plan_.shared + 1 ? kRun : 1;
-      weights_[i] = transposed_weights(context, step.weight, step.out.channels,
-                                       round_up(step.out.channels, run),
-                                       small(step.in.channels * step.down.size * step.across.size));
-    }
   }
 
   void run() {
@@ -51,7 +47,8 @@ class Chain {
     }
     if (plan_.summed) {
       table_ = scratch<float>(context_, table_size_ * passes.points);
-      roster_ = Roster(context_, args_.steps[plan_.shared + 1], passes.samples);
+      keep_ =
+          scratch<float>(context_, args_.steps[plan_.shared].in.channels * padded(passes.samples));
     }
     passes.each([&](const Pass& pass) { run(pass); });
   }
@@ -118,16 +115,14 @@ class Chain {
 
   Activations<float> sum(Activations<float> x, const Pass& pass, Activation activation) const {
     const Step& conv = args_.steps[plan_.shared + 1];
-    const Mask present = input_mask(conv, pass);
-    if (pass.first_point == 0 || pass.samples < args_.samples) {
-      roster_.fill(context_, pass.samples, present, channel_mask(conv.output_mask, pass));
-    }
-    tabulate(context_, conv, weights_[plan_.shared + 1], pass.pitch(), x.data, table_);
+    Convolution table =
+        convolution(conv, weights_[plan_.shared + 1], pass, x, {}, {}, kIdentity, table_);
+    table.contributions = true, table.samples = conv.in.channels, table.bias = nullptr;
+    masked_product<FlatTile>(context_, table);
     const Shape shape = args_.steps[plan_.per_sample() - 1].out;
-    (plan_.pooled ? sum_contributions<true>
-                  : sum_contributions<false>)(context_, {pass.pitch(), table_, roster_, conv.out,
-                                                         shape, conv.bias, present.scale,
-                                                         activation, other_buffer(x)});
+    sum_contributions(
+        context_, {pass, table_, keep_, conv.out, shape, plan_.pooled, input_mask(conv, pass),
+                   channel_mask(conv.output_mask, pass), conv.bias, activation, other_buffer(x)});
     return {other_buffer(x), shape.size() * pass.pitch()};
   }
 
@@ -136,8 +131,7 @@ class Chain {
   ChainPlan plan_;
   std::vector<const float*> weights_;
   int64_t table_size_ = 0;
-  float *buffers_[2] = {}, *table_ = nullptr;
-  Roster roster_;
+  float *buffers_[2] = {}, *table_ = nullptr, *keep_ = nullptr;
 };
 
 }  // namespace

@@ -27,7 +27,8 @@ struct Linear : Product {
   __device__ bool needs(int64_t sample, int output) const {
     return next.keeps_shared(output, first_sample + sample);
   }
-  __device__ int depth() const { return inputs; }
+  __device__ int begin(int64_t) const { return 0; }
+  __device__ int end(int64_t) const { return inputs; }
   __device__ bool has(int64_t sample, int k) const {
     return !Shared || dropout.keeps_shared(k, first_sample + sample);
   }

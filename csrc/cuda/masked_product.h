@@ -74,7 +74,7 @@ __device__ void store_outputs(const Product& layer, T& tile, int64_t sample, con
         for (int r = 0; r < 4; ++r) {
           quad.at[r] = Along == Fours::columns ? tile.sum[i][j + r] : tile.sum[i + r][j];
         }
-        quad_at(to + j * layer.column_stride) = quad;
+        *reinterpret_cast<Quad<float>*>(to + j * layer.column_stride) = quad;
       }
     }
   }
@@ -95,9 +95,9 @@ __global__ void __launch_bounds__(kThreads, Layer::kBlocksAtOnce)
   const float* weight = layer.weight + shared.outputs[min(T::template loaded_row<1>(), used - 1)];
   const auto column = layer.column(
       sample, min(first_column + T::template loaded_column<4>(), padded(layer.columns) - 4));
-  for (int first = 0; first < layer.depth(); first += kWindow) {
+  for (int first = layer.begin(sample); first < layer.end(sample); first += kWindow) {
     const int depth = list_kept(
-        shared.counts, first, min(first + kWindow, layer.depth()),
+        shared.counts, first, min(first + kWindow, layer.end(sample)),
         [&](int k) { return layer.has(sample, k); },
         [&](int rank, int k) { shared.terms[rank] = layer.term(k); });
     tile.template add<1, 4>(

@@ -10,12 +10,6 @@ struct alignas(16) Quad {
   Real at[4];
 };
 
-// Four values from an aligned address.
-__device__ inline Quad<float>& quad_at(float* at) { return *reinterpret_cast<Quad<float>*>(at); }
-__device__ inline Quad<float> quad_at(const float* at) {
-  return *reinterpret_cast<const Quad<float>*>(at);
-}
-
 // Where some values are, unless they are zeros.
 struct Source {
   const void* data;
