@@ -29,6 +29,7 @@ FILLS = {
     "margin, power 16": fb.Power(16, "margin"),
     "margin, soft-rank": fb.SoftRank(1, "margin"),
 }
+SAMPLES = {"BatchBALD, T=10": 10, "BatchBALD, T=30": 30}
 FINALISTS = "power", "margin, power 4", "margin, power 16"
 RATES, SEEDS, HELD_SEEDS = (0.1, 0.5), range(3), range(3, 6)
 IMAGES, VECTORS = ("mnist", "repeated-mnist"), ("letter", "banking77")
@@ -56,7 +57,7 @@ def jobs() -> Iterator[Job]:
         yield Job(task, method, 100, p, seed)
     for seed, task, method in product(SEEDS, IMAGES, ("BatchBALD", "top-k BALD", "random")):
         yield Job(task, method, 10, 0.5, seed)
-    for seed, task, method, p in product(SEEDS, VECTORS, METHODS, RATES):
+    for seed, task, method, p in product(SEEDS, VECTORS, METHODS | SAMPLES, RATES):
         yield Job(task, method, 10, p, seed)
 
 
@@ -94,8 +95,8 @@ def run(job: Job, data: Path, work: Path) -> None:
             counts = torch.tensor(list(campaign.state.labels.values())).bincount()
             return {"accuracy": (guesses == y).double().mean(), "entropy": H(counts / counts.sum())}
 
-        method = (METHODS | FILLS)[job.method]
-        samples = 2 if method == "random" else task.samples
+        method = (METHODS | FILLS).get(job.method, "batchbald")
+        samples = 2 if method == "random" else SAMPLES.get(job.method, task.samples)
         train, oracle = partial(tasks.trained, task, job.p), task.y.__getitem__
         campaign.run(train, oracle, job.batch, job.budget, evaluate, method=method, samples=samples)
 

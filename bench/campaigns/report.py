@@ -66,7 +66,7 @@ def _vectors(curves: Curves, methods: list[str], batch: int, seeds: range) -> li
 
 
 def _draw(curves: Curves, settings: list[tuple[str, int, float]], data: Path, path: Path) -> None:
-    figure = Figure((4 * max(len(settings), 2.5), 6.4), layout="constrained")
+    figure = Figure((4 * max(len(settings), 2.8), 6.4), layout="constrained")
     for (task, batch, p), panels in zip(settings, figure.subplots(2, len(settings)).T, strict=True):
         for i, method in enumerate(jobs.METHODS):
             if Job(task, method, batch, p, 0) not in curves:
@@ -106,6 +106,8 @@ def write(data: Path, work: Path, out: Path) -> None:
         _draw(curves, settings, data, out / (picture := f"campaigns-{batch}.png"))
         lines += ["", f"## Batches of {batch}", "", f"![Learning curves]({picture})"]
         lines += _vectors(curves, list(jobs.METHODS), batch, jobs.SEEDS)
+    lines += ["", "## Fewer samples", "", "With batches of 10."]
+    lines += _vectors(curves, list(jobs.SAMPLES), 10, jobs.SEEDS)
     lines += ["", "## Fill rules", "", "Each rule samples whole batches of 100."]
     lines += _vectors(curves, list(jobs.FILLS), 100, jobs.SEEDS)
     lines += ["", "On seeds that had no part in the choice:"]
