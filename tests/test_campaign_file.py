@@ -51,6 +51,13 @@ def test_a_file_of_version_1_opens_whole(path):
     assert (state.seed, state.curve) == (2**62 + 1, [{"labels": 3, "accuracy": 0.25}])
 
 
+def test_a_file_that_a_formatter_has_rewritten_opens(path):
+    stored = Path(__file__).with_name("campaign-v1.json")
+    text = json.dumps(json.loads(stored.read_bytes()), indent=2, sort_keys=True, ensure_ascii=False)
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert fb.Campaign.read(path) == fb.Campaign.read(stored)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

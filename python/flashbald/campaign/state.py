@@ -50,7 +50,8 @@ def storable(name: str, value: Any) -> Any:
 
 
 def _digest(body: Any) -> str:
-    return hashlib.sha256(json.dumps(body, separators=(",", ":")).encode()).hexdigest()
+    text = json.dumps(body, separators=(",", ":"), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def save(path: Path, state: State) -> None:
