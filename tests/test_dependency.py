@@ -55,6 +55,25 @@ def test_the_main_job_is_silent_and_loads_nothing_optional():
     assert (Path(fb.__file__).parent / "py.typed").exists()
 
 
+def test_every_public_name_can_be_the_first_one_used():
+    script = """if True:
+        import os, flashbald as fb
+        import PySide6.QtCore  # Its import hook takes part in loading a lazy name.
+        lines = ["from flashbald import *", "import inspect; inspect.getmembers(fb)"]
+        for name in fb.__all__:
+            lines += [f"from flashbald import {name}; {name}.__name__", f"fb.{name}.__name__"]
+        for name in "metrics", "reference", "regression", "variational":
+            lines += [f"import flashbald.{name} as m; assert m is fb.{name}"]
+        for line in lines:
+            if os.fork() == 0:
+                exec(line)
+                os._exit(0)
+            assert os.wait()[1] == 0, line
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_threads_get_the_same_answers_and_leave_no_trace():
     class Slow(nn.Linear):
         def forward(self, x):

@@ -2,14 +2,18 @@
 
 # `masked_linear` loads at once, as that registers its operator.
 __lazy_modules__ = [
-    *("flashbald", "flashbald.acquisition", "flashbald.campaign", "flashbald.layers"),
+    *("flashbald.metrics", "flashbald.reference", "flashbald.regression", "flashbald.variational"),
+    *("flashbald.acquisition", "flashbald.campaign", "flashbald.layers"),
     *("flashbald.sampling.explain", "flashbald.sampling.sample", "flashbald.selection.batch"),
     *("flashbald.selection.conditional", "flashbald.selection.epig", "flashbald.selection.items"),
     *("flashbald.selection.information", "flashbald.selection.methods"),
     *("flashbald.selection.scores", "flashbald.selection.select"),
 ]
 
-from flashbald import metrics, reference, regression, variational
+import flashbald.metrics as metrics
+import flashbald.reference as reference
+import flashbald.regression as regression
+import flashbald.variational as variational
 from flashbald.acquisition import acquire
 from flashbald.campaign import Campaign
 from flashbald.layers import ConcreteDropout, DropConnect
