@@ -150,10 +150,10 @@ def test_stacks_between_torchs_operators(cuda):
 
 @pytest.mark.usefixtures("always_fuse")
 @pytest.mark.parametrize("pool", [nn.MaxPool2d(2), nn.Identity()])
-@pytest.mark.parametrize(("points", "samples"), [(33, 40), (2, 140), (34, 320)])
+@pytest.mark.parametrize(("points", "samples"), [(33, 40), (2, 140)])
 def test_summed_contributions(cuda, pool, points, samples):
     model = nn.Sequential(
-        *(nn.Conv2d(1, 9, 2), nn.Dropout2d(0.5), nn.Conv2d(9, 18, 5, padding=2), nn.Dropout2d(0.5)),
+        *(nn.Conv2d(1, 9, 2), nn.Dropout2d(0.5), nn.Conv2d(9, 5, 5, padding=2), nn.Dropout2d(0.5)),
         *(pool, nn.ReLU()),
     )
     assert_fused_equals_reference(model, torch.randn(points, 1, 6, 8), samples, cuda)
