@@ -104,3 +104,23 @@ def test_nan_in_a_point_reaches_its_output_and_no_other(backend, make):
     spoiled = fb.sample(make(), x, 20).isnan().flatten(1)
     assert spoiled[5].all()
     assert spoiled.any(1).sum() == 1
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda skip, branch: skip + branch,
+        lambda skip, branch: skip * branch,
+        lambda skip, branch: torch.add(skip, branch, alpha=3),
+        lambda skip, branch: (skip + branch) * branch,
+        lambda skip, branch: skip + skip.view_as(branch),
+        lambda skip, branch: skip.add_(branch),
+    ],
+)
+def test_a_residual_join_spoils_no_value_that_is_still_needed(join):
+    class Block(nn.Linear):
+        def forward(self, x):
+            skip = F.dropout(x.tanh(), 0.5, self.training)
+            return join(skip, super().forward(skip)).sin() - skip
+
+    assert_equals_reference(Block(6, 6), torch.randn(9, 6))

@@ -43,6 +43,7 @@ _BY_IMAGE = {
 }
 # These treat all leading axes of their first argument alike. Under vmap they take extra passes.
 _BY_ROW = {torch.ops.aten.linear, torch.ops.aten.layer_norm}
+_COMMUTATIVE = {torch.ops.aten.add.Tensor, torch.ops.aten.mul.Tensor}
 
 
 def size(node: Node) -> int:
@@ -58,6 +59,11 @@ class Replay:
         self._uses = graph.uses()
         self._shared = [node for node in graph.nodes if not node.sampled]
         self._sampled = [node for node in graph.nodes if node.sampled]
+        # A residual sum cannot overwrite its skip connection, but it can overwrite the branch.
+        for node in self._sampled:
+            commutes = node.operator in _COMMUTATIVE and len(node.args) == 2 and not node.kwargs
+            if commutes and _aligned(node) and not self._may_overwrite(node):
+                node.args = node.args[::-1]
         # Samples run together as long as their values fit the budget.
         self._together = max(1, budget // max([1, *map(size, self._sampled)]))
 
