@@ -50,6 +50,14 @@ void bind_arguments(py::module_& m) {
       .value("float32", Dtype::float32)
       .value("float64", Dtype::float64)
       .finalize();
+  py::native_enum<Score>(m, "Score", "enum.Enum")
+      .value("bald", Score::bald)
+      .value("entropy", Score::entropy)
+      .value("expected_entropy", Score::expected_entropy)
+      .value("variation_ratio", Score::variation_ratio)
+      .value("mean_std", Score::mean_std)
+      .value("margin", Score::margin)
+      .finalize();
   py::native_enum<Curve>(m, "Curve", "enum.Enum")
       .value("identity", Curve::identity)
       .value("clamp", Curve::clamp)
@@ -118,9 +126,10 @@ void bind_operators(py::module_& m) {
   const auto def = [&](const char* name, auto function) {
     backend.def(name, function, py::call_guard<py::gil_scoped_release>());
   };
-  def("scores",
-      [](const Backend& b, const Context& context, Points points, bool precise, Address out,
-         Address means) { b.scores({points, precise, out, means}, context); });
+  def("scores", [](const Backend& b, const Context& context, Points points, Score score,
+                   bool precise, double tolerance, Address out, Address means, Address firsts) {
+    b.scores({points, score, precise, tolerance, out, means, firsts}, context);
+  });
   def("posteriors", [](const Backend& b, const Context& context, Address picked, Triple shape,
                        int64_t draws, uint64_t key, int64_t rows, Address joint, Address entropy) {
     return b.posteriors({picked, shape[0], shape[1], shape[2], draws, key, rows, joint, entropy},
@@ -133,6 +142,15 @@ void bind_operators(py::module_& m) {
   def("gains", [](const Backend& b, const Context& context, Points points, Address joint,
                   int64_t rows, double tolerance, bool precise, Address out) {
     b.gains({points, joint, rows, tolerance, precise, out}, context);
+  });
+  def("moments", [](const Backend& b, const Context& context, Points points, Address mean,
+                    Address variance, Address centred, bool precise) {
+    b.moments({points, mean, variance, centred, precise}, context);
+  });
+  def("pivots", [](const Backend& b, const Context& context, Address rows, Triple shape, double tie,
+                   double floor, int64_t most, Address picks, Address gains, Address learned) {
+    b.pivots({rows, shape[0], shape[1], shape[2], tie, floor, most, picks, gains, learned},
+             context);
   });
   def("uniforms", [](const Backend& b, const Context& context, uint64_t key, int64_t count,
                      Address out) { b.uniforms({key, count, out}, context); });

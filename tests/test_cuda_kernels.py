@@ -2,6 +2,7 @@
 
 import copy
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 import flashbald as fb
 from bench.models import residual_cnn
 from flashbald import ops, reference
+from flashbald.regression import selection
 from flashbald.selection.methods import SCORE_NAMES
 from layer_chains import convolutional, perceptrons
 from pools import edges, ensemble, noise, seeds
@@ -37,19 +39,59 @@ def test_random_numbers(cuda, key, shape, shared):
     probabilities=st.booleans(),
     transposed=st.booleans(),
     precise=st.booleans(),
+    name=st.sampled_from(SCORE_NAMES),
 )
-def test_scores(cuda, shape, dtype, scale, probabilities, transposed, precise):
+@settings(max_examples=100)
+def test_scores(cuda, shape, dtype, scale, probabilities, transposed, precise, name):
     logits = noise(*shape, scale=scale)
     logits[0] = logits[0, 0].clone()
     values = (logits.softmax(-1) if probabilities else logits - 9).to(dtype)
     there = values.transpose(0, 2).contiguous().to(cuda).transpose(0, 2) if transposed else values
     rows = torch.arange(len(values)).flip(0)
-    found = ops.scores(ops.Points(there.to(cuda), rows.to(cuda), probabilities), precise).cpu()
-    expected = ops.scores(ops.Points(values, rows, probabilities), True)
-    for i, name in enumerate(SCORE_NAMES):
-        expected[i] = getattr(reference, name)(values[rows])
-    assert_close(found.double(), expected, atol=ops.rounding(*shape[1:], precise), rtol=0)
-    assert found[0, -1] == 0
+    points = ops.Points(there.to(cuda), rows.to(cuda), probabilities)
+    found, odd = ops.survey(points, name, precise, 0.1)
+    expected = getattr(reference, name)(values[rows])
+    assert_close(found.cpu().double(), expected, atol=ops.rounding(*shape[1:], precise), rtol=0)
+    assert set(odd) == {len(rows)}
+    assert name != "bald" or found[-1] == 0
+
+
+@pytest.mark.parametrize("precise", [False, True])
+def test_the_first_odd_points_are_found(cuda, precise):
+    p = noise(300, 9, 5).softmax(-1)
+    p[[203, 290], 3, 1], p[[120, 121], 8, 4], p[[77, 299], 0, 0] = math.nan, -0.5, 1.5
+    p[[41, 260], 5] /= 2
+    for device in cuda, "cpu":
+        odd = ops.survey(ops.Points(p.to(device), None, True), "margin", precise, 1e-4)[1]
+        assert odd == (203, 120, 77, 41)
+
+
+@given(
+    shape=st.tuples(edges(most=33), edges(most=65), st.sampled_from([1, 2, 5, 33])),
+    dtype=st.sampled_from(FLOATS),
+    order=st.permutations(range(3)),
+)
+def test_moments(cuda, shape, dtype, order):
+    outputs = (noise(*shape) + 30).to(dtype)
+    there = outputs.permute(order).contiguous().to(cuda).permute([order.index(i) for i in range(3)])
+    found, expected = fb.regression.moments(there, 0.5), reference.regression.moments(outputs, 0.5)
+    assert_close(found.mean.cpu(), expected.mean, check_dtype=False, rtol=1e-6, atol=0)
+    assert_close(found.epistemic.cpu(), expected.epistemic, check_dtype=False, rtol=1e-6, atol=0)
+    across = fb.regression.covariance(there, 0.5).cpu()
+    expected = reference.regression.covariance(outputs, 0.5)
+    assert_close(across, expected, check_dtype=False, rtol=0, atol=1e-4)
+
+
+@settings(max_examples=15)
+@given(points=edges(9, 65), samples=edges(2, 33), held=st.sampled_from([1, 2**22]), seed=seeds)
+def test_regression_picks(cuda, points, samples, held, seed):
+    outputs = noise(points, samples, 1, seed)[..., 0]
+    outputs[5] = outputs[2]
+    expected = reference.regression.select(outputs, 9, 0.1)
+    with mock.patch.dict(selection._HELD, cuda=held):
+        found = fb.regression.select(outputs.to(cuda), 9, 0.1)
+    assert found.indices.equal(expected.indices)
+    assert_close(found.gains, expected.gains, atol=1e-9, rtol=1e-8)
 
 
 @given(

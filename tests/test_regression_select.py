@@ -1,6 +1,7 @@
 """Batches for regression, beside brute-force determinants."""
 
 import math
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
@@ -20,7 +21,7 @@ from pools import seeds
 
 
 def few_leaders():
-    return mock.patch.object(selection, "_HELD", 1)
+    return mock.patch.dict(selection._HELD, cpu=1)
 
 
 @given(
@@ -28,15 +29,16 @@ def few_leaders():
     noise=st.sampled_from([1e-3, 1.0, 100.0]),
     by_point=st.booleans(),
     offset=st.sampled_from([0, 1e4]),
+    pruned=st.booleans(),
     seed=seeds,
 )
-def test_picks_equal_brute_force(shape, noise, by_point, offset, seed):
+def test_picks_equal_brute_force(shape, noise, by_point, offset, pruned, seed):
     torch.manual_seed(seed)
     outputs = torch.randn(shape) * torch.rand(shape[0], 1, 1) + offset
     outputs[5] = outputs[2]
     noise = noise * (0.1 + torch.rand(shape[0], shape[2])) if by_point else noise
     expected = reference.regression.select(outputs, 7, noise, exclude=[1])
-    with few_leaders():
+    with few_leaders() if pruned else nullcontext():
         found = regression.select(outputs, 7, noise, exclude=[1])
     assert found.indices.tolist() == expected.indices.tolist()
     assert_close(found.gains, expected.gains, atol=1e-9, rtol=1e-8)
@@ -59,7 +61,7 @@ def test_bounds_hold(scale, noise, outputs, dtype, seed):
     posterior = Posterior(Outputs(values, noise * scale**2, True), points)
     lowered = posterior.bounds(points)
     for pick in range(7):
-        posterior.observe(pick, posterior.features(points))
+        assert posterior.pick(points[pick : pick + 1], 1, -math.inf)
         if pick % 3:
             posterior.lower(lowered)
         for bounds in posterior.bounds(points), lowered:
@@ -87,7 +89,7 @@ def test_equal_points_go_in_order(rows):
 def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
     outputs = (torch.randn(3000, 4) @ torch.randn(4, 10)).tanh()
     expected = regression.select(outputs, 60, 1e-6)
-    monkeypatch.setattr(selection, "_HELD", 500)
+    monkeypatch.setitem(selection._HELD, "cpu", 500)
     assert regression.select(outputs, 60, 1e-6).indices.equal(expected.indices)
 
 

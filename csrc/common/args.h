@@ -22,25 +22,42 @@ struct Points {
   bool probabilities;  // otherwise logits
 };
 
-// The last three describe probabilities as given: extremes, and the worst row's distance from 1.
-enum Score : int {
-  kBald,
-  kEntropy,
-  kExpectedEntropy,
-  kVariationRatio,
-  kMeanStd,
-  kMargin,
-  kLowest,
-  kHighest,
-  kDrift,
-  kScoreCount
-};
+enum class Score : int32_t { bald, entropy, expected_entropy, variation_ratio, mean_std, margin };
 
+// What may be wrong with a point. The last three are of probabilities, beyond a tolerance: a value
+// outside [0, 1], or a sum away from 1.
+enum Oddity : int { kInvalid, kBelowZero, kAboveOne, kDrifts, kOddities };
+
+// On a CPU, points of one class are yes-or-no: each value is the logit or the probability of yes.
 struct ScoresArgs {
   Points points;
+  Score score;
   bool precise;  // work and answer in float64, not float32
-  void* out;     // [kScoreCount, count]; a point with an invalid row has a NaN kExpectedEntropy
-  void* means;   // [C, count] mean probabilities, or null; asked of a CPU only
+  double tolerance;
+  void* out;        // [count]
+  void* means;      // [C, count] mean probabilities, or null; asked of a CPU only
+  int64_t* firsts;  // [kOddities]: the first point with each, or else `count`; or null
+};
+
+// Of the T samples of each output of each point, whose `classes` are its D outputs.
+struct MomentsArgs {
+  Points points;
+  double *mean, *variance;  // [count, D], or both null
+  void* centred;            // [count, T, D]: the samples less their mean; or null
+  bool precise;             // whether `centred` is float64, not float32
+};
+
+// Greedy picks among rows g of unit noise, each worth ½ log(1 + g · g). Every pick conditions the
+// other rows on its label, in place. See regression/posterior.py.
+struct PivotsArgs {
+  double* rows;  // [candidates + followers, T]; followers are conditioned but never picked
+  int64_t candidates, followers, samples;
+  double tie;    // gains within this share of the best go to the first row
+  double floor;  // picking stops unless every tied gain is above this
+  int64_t most;
+  int64_t* picks;   // [most], and -1 once it has stopped
+  double* gains;    // [most]
+  double* learned;  // [most, followers]: their products with g / √(1 + g · g)
 };
 
 // A `joint` is an [M, T] array of P(configuration, sample): a row's sum is its weight, and the

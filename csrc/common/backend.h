@@ -21,6 +21,8 @@ struct Backend {
   int64_t (*posteriors)(const PosteriorsArgs&, const Context&);  // returns the rows written
   int64_t (*groups)(const GroupsArgs&, const Context&);          // returns the number of groups
   void (*gains)(const GainsArgs&, const Context&);
+  void (*moments)(const MomentsArgs&, const Context&);
+  void (*pivots)(const PivotsArgs&, const Context&);
   void (*uniforms)(const UniformsArgs&, const Context&);
   void (*mask)(const MaskArgs&, const Context&);
   void (*masked_linear)(const MaskedLinearArgs&, const Context&);

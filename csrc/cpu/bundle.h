@@ -15,14 +15,17 @@ class BundleReader {
   using V = Vec<Real>;
   static constexpr int lanes = kLanes<Real>;
 
+  // Two, for yes-or-no points.
+  const int64_t classes;
   // Of the last bundle, if it held probabilities.
   V lowest, highest, drift;
 
   explicit BundleReader(const Points& points)
-      : points_(points),
-        run_(run_length(points)),
+      : classes(std::max<int64_t>(points.classes, 2)),
+        points_(points),
+        run_(run_length()),
         staged_(lanes * run_ * points.classes),
-        values_(run_ * points.classes),
+        values_(run_ * classes),
         totals_(run_),
         entropies_(run_) {}
 
@@ -30,12 +33,14 @@ class BundleReader {
   // has probability values[c] * scale. Lanes past the last point repeat it.
   template <class Visit>
   FB_INLINE void read(int64_t first, Visit visit) {
-    const int64_t classes = points_.classes;
+    const int64_t classes = this->classes;
     lowest = highest = drift = V{};
     for (int64_t start = 0; start < points_.samples; start += run_) {
       const int64_t count = std::min(run_, points_.samples - start);
       gather(first, start, count);
-      if (points_.probabilities) {
+      if (points_.classes == 1) {
+        weigh_yes_or_no(count);
+      } else if (points_.probabilities) {
         weigh_probabilities(count);
       } else {
         weigh_logits(count);
@@ -54,9 +59,9 @@ class BundleReader {
 
  private:
   // Samples transposed at once: few enough for the first-level cache.
-  static int64_t run_length(const Points& points) {
-    const int64_t fit = 12288 / kVectorBytes / points.classes;
-    return std::clamp<int64_t>(fit > lanes ? fit / lanes * lanes : fit, 1, points.samples);
+  int64_t run_length() const {
+    const int64_t fit = 12288 / kVectorBytes / classes;
+    return std::clamp<int64_t>(fit > lanes ? fit / lanes * lanes : fit, 1, points_.samples);
   }
 
   int64_t offset(int64_t point, int64_t sample) const {
@@ -148,9 +153,13 @@ class BundleReader {
   void stage(const Source* from, int64_t count, Real* __restrict to) const {
     const int64_t classes = points_.classes, stride = points_.class_stride;
     // Narrowing logits with a large common offset would lose their differences.
-    const bool centre = sizeof(Source) > sizeof(Real) && !points_.probabilities;
+    const bool centre = sizeof(Source) > sizeof(Real) && !points_.probabilities && classes > 1;
     if (contiguous() && !centre) {
       for (int64_t i = 0; i < count * classes; ++i) to[i] = Real(from[i]);
+      return;
+    }
+    if (classes == 1) {
+      for (int64_t t = 0; t < count; ++t) to[t] = Real(from[t * points_.sample_stride]);
       return;
     }
     for (int64_t t = 0; t < count; ++t, from += points_.sample_stride, to += classes) {
@@ -168,7 +177,7 @@ class BundleReader {
   // rounding small with many classes.
   template <class Weigh>
   FB_INLINE void sum_weights(int64_t t, Weigh weigh) {
-    const int64_t classes = points_.classes;
+    const int64_t classes = this->classes;
     V* values = &values_[t * classes];
     prefetch(t);
     V total{}, product{};
@@ -215,6 +224,26 @@ class BundleReader {
         value = max(splat(Ieee<Real>::underflow), value - top);
         return Weight{exp_in_range(value), value};
       });
+    }
+  }
+
+  // Each sample's one value becomes the weights of no and yes, from the last sample back.
+  void weigh_yes_or_no(int64_t count) {
+    V* values = values_.get();
+    if (points_.probabilities) {
+      for (int64_t t = count - 1; t >= 0; --t) {
+        const V yes = values[t];
+        values[2 * t] = Real(1) - yes, values[2 * t + 1] = yes;
+      }
+      return weigh_probabilities(count);
+    }
+    for (int64_t t = count - 1; t >= 0; --t) {
+      prefetch(t);
+      const V logit = values[t], one = splat(Real(1));
+      const V exponent = max(splat(Ieee<Real>::underflow), min(logit, -logit));
+      const V weight = exp_in_range(exponent);
+      values[2 * t] = logit > V{} ? weight : one, values[2 * t + 1] = logit > V{} ? one : weight;
+      totals_[t] = one + weight, entropies_[t] = weight * exponent;
     }
   }
 

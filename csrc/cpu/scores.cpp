@@ -1,4 +1,4 @@
-// Every per-point score, in one pass over the predictions.
+// One score for each point, in a pass over the predictions that also checks them.
 #include <cmath>
 
 #include "common/scores.h"
@@ -13,57 +13,57 @@ class Scorer {
   using V = Vec<Real>;
   static constexpr int lanes = kLanes<Real>;
 
-  // Sums are of differences from the first sample. They stay accurate when the samples are
-  // close, and are exactly zero when they are equal.
-  struct Moments {
-    V origin, sum, squares;
-  };
-
  public:
   explicit Scorer(const ScoresArgs& args)
-      : args_(args), reader_(args.points), moments_(args.points.classes) {}
+      : args_(args), reader_(args.points), sums_(3 * reader_.classes) {}
 
+  template <bool Spread>
   void score(int64_t first) {
-    const int64_t classes = args_.points.classes;
+    const int64_t classes = reader_.classes;
     const Real share = Real(1) / Real(args_.points.samples);
-    Moments* moments = moments_.get();
+    // Sums are of differences from the first sample. They stay accurate when the samples are
+    // close, and the spread is exactly zero when they are equal.
+    V *origins = sums_.get(), *sums = origins + classes, *squares = sums + classes;
     V first_entropy{}, entropy_sum{};
     reader_.read(first, [&](int64_t t, V* values, V scale, V entropy) {
-      // Stored, so that no fused multiply-add can skip the rounding that the origin had.
-      for (int64_t c = 0; c < classes; ++c) values[c] *= scale;
       if (t == 0) {
-        for (int64_t c = 0; c < classes; ++c) moments[c] = {values[c], V{}, V{}};
+        for (int64_t c = 0; c < classes; ++c) {
+          origins[c] = values[c] * scale, sums[c] = squares[c] = V{};
+        }
         first_entropy = entropy;
-      }
-      for (int64_t c = 0; c < classes; ++c) {
-        const V difference = values[c] - moments[c].origin;
-        moments[c].sum += difference;
-        moments[c].squares += difference * difference;
+      } else if constexpr (Spread) {
+        // Stored, so that no fused multiply-add can skip the rounding that the origin had.
+        for (int64_t c = 0; c < classes; ++c) values[c] *= scale;
+        for (int64_t c = 0; c < classes; ++c) {
+          const V difference = values[c] - origins[c];
+          sums[c] += difference;
+          squares[c] += difference * difference;
+        }
+      } else {
+        for (int64_t c = 0; c < classes; ++c) sums[c] += values[c] * scale - origins[c];
       }
       entropy_sum += entropy - first_entropy;
     });
 
     V entropy{}, lost{}, spread{}, top{}, second{};
     for (int64_t c = 0; c < classes; ++c) {
-      const V shift = moments[c].sum * share, mean = max(V{}, moments[c].origin + shift);
+      const V shift = sums[c] * share, mean = max(V{}, origins[c] + shift);
       const V term = -mean * log(mean) - lost, sum = entropy + term;  // Kahan's summation
       lost = (sum - entropy) - term;
       entropy = sum;
-      V deviation = max(V{}, moments[c].squares * share - shift * shift);
-      for (int lane = 0; lane < lanes; ++lane) deviation[lane] = std::sqrt(deviation[lane]);
-      spread += deviation;
+      if constexpr (Spread) {
+        V deviation = max(V{}, squares[c] * share - shift * shift);
+        for (int lane = 0; lane < lanes; ++lane) deviation[lane] = std::sqrt(deviation[lane]);
+        spread += deviation;
+      }
       second = max(second, min(top, mean));
       top = max(top, mean);
       if (args_.means) put(mean, args_.means, c, first);
     }
-
-    V result[kScoreCount];
-    finish_scores(result, entropy, first_entropy + entropy_sum * share, spread, top, second,
-                  Real(classes));
-    result[kLowest] = reader_.lowest;
-    result[kHighest] = reader_.highest;
-    result[kDrift] = reader_.drift;
-    for (int s = 0; s < kScoreCount; ++s) put(result[s], args_.out, s, first);
+    const V expected = first_entropy + entropy_sum * share;
+    put(finish_score(args_.score, entropy, expected, spread, top, second, Real(classes)), args_.out,
+        0, first);
+    if (args_.firsts) report(first, expected);
   }
 
  private:
@@ -74,19 +74,36 @@ class Scorer {
     std::memcpy(to, &values, (count - first) * sizeof(Real));
   }
 
+  // A thread takes its points in rising order, so it has nothing to add after its first of a kind.
+  FB_INLINE void report(int64_t first, V expected) {
+    const auto note = [&](Oddity oddity, auto holds) {
+      if (reported_[oddity] || !sum_lanes(holds)) return;
+      int lane = 0;
+      while (!holds[lane]) ++lane;
+      reported_[oddity] = true;
+#pragma omp critical
+      args_.firsts[oddity] = std::min(args_.firsts[oddity], first + lane);
+    };
+    find_oddities(expected, reader_.lowest, reader_.highest, reader_.drift, Real(args_.tolerance),
+                  note);
+  }
+
   const ScoresArgs& args_;
   BundleReader<Real> reader_;
-  Buffer<Moments> moments_;
+  Buffer<V> sums_;
+  bool reported_[kOddities] = {};
 };
 
-template <class Real>
+template <class Real, bool Spread>
 void run(const ScoresArgs& args, const Context& context) {
   const Points& points = args.points;
   const int64_t grain = kLanes<Real> * ceil_div(16384, points.samples * points.classes);
   run_workers(context, ceil_div(points.count, grain), [&] {
     return [&, scorer = Scorer<Real>(args)](int64_t task) mutable {
       const int64_t end = std::min(points.count, (task + 1) * grain);
-      for (int64_t first = task * grain; first < end; first += kLanes<Real>) scorer.score(first);
+      for (int64_t first = task * grain; first < end; first += kLanes<Real>) {
+        scorer.template score<Spread>(first);
+      }
     };
   });
 }
@@ -94,7 +111,12 @@ void run(const ScoresArgs& args, const Context& context) {
 }  // namespace
 
 void scores(const ScoresArgs& args, const Context& context) {
-  args.precise ? run<double>(args, context) : run<float>(args, context);
+  if (args.firsts) std::fill_n(args.firsts, kOddities, args.points.count);
+  if (needs_spread(args.score)) {
+    args.precise ? run<double, true>(args, context) : run<float, true>(args, context);
+  } else {
+    args.precise ? run<double, false>(args, context) : run<float, false>(args, context);
+  }
 }
 
 }  // namespace flashbald::FB_ISA

@@ -12,8 +12,6 @@ namespace {
 using T = TallTile<float>;
 constexpr int kRounds = 2;
 
-// Integer atomics give the same result in any order.
-using Word = unsigned long long;
 constexpr double kUnit = 0x1p-63;
 
 // The operands hold square roots, so their products are Bhattacharyya coefficients. `best` has an

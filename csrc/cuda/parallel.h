@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads) loop_kernel(int64_t count, Body body
   for (int64_t i = first; i < count; i += int64_t(gridDim.x) * (kThreads / Team)) body(i);
 }
 
-// Calls body(i) for each i below `count`, on all of `Team` threads: one, or a warp.
+// Calls body(i) for each i below `count`, on all of `Team` threads: from one to a warp.
 template <int Team = 1, class Body>
 void for_each(const Context& context, int64_t count, Body body) {
   const int64_t blocks = std::min(ceil_div(count, kThreads / Team), kResidentBlocks);
@@ -71,6 +71,15 @@ __device__ T sum_lanes(T value, int width = 32) {
 template <class T>
 __device__ T max_lanes(T value, int width = 32) {
   return reduce(value, width, [](T a, T b) { return max(a, b); });
+}
+
+// Integer atomics give the same result in any order. Most of these need only the read before them.
+using Word = unsigned long long;
+__device__ inline void lower_to(Word* place, Word value) {
+  if (value < *static_cast<volatile Word*>(place)) atomicMin(place, value);
+}
+__device__ inline void raise_to(Word* place, Word value) {
+  if (value > *static_cast<volatile Word*>(place)) atomicMax(place, value);
 }
 
 // The whole block calls put(rank, i) for each i in [begin, end) that is kept, and gets their

@@ -1,4 +1,4 @@
-// Every per-point score, in one pass over the predictions. Sums are of differences from the first
+// One score for each point, in a pass that also checks them. Sums are of differences from the first
 // sample, so they are exactly zero for equal samples.
 #include "common/scores.h"
 
@@ -32,18 +32,20 @@ struct Summary {
       second = max(max(second, __shfl_xor_sync(kAllLanes, second, offset)), min(top, other_top));
       top = max(top, other_top);
     }
-    Real result[kScoreCount];
-    finish_scores(result, sum_lanes(entropy, width), expected, sum_lanes(spread, width), top,
-                  second, Real(args.points.classes));
-    result[kLowest] = range.lowest, result[kHighest] = range.highest, result[kDrift] = range.drift;
+    const Real result =
+        finish_score(args.score, sum_lanes(entropy, width), expected, sum_lanes(spread, width), top,
+                     second, Real(args.points.classes));
     if (!write) return;
-#pragma unroll
-    for (int s = 0; s < kScoreCount; ++s) {
-      if (args.precise) {
-        static_cast<double*>(args.out)[s * args.points.count + i] = result[s];
-      } else {
-        static_cast<float*>(args.out)[s * args.points.count + i] = float(result[s]);
-      }
+    if (args.precise) {
+      static_cast<double*>(args.out)[i] = result;
+    } else {
+      static_cast<float*>(args.out)[i] = float(result);
+    }
+    unsigned odd = 0;
+    find_oddities(expected, range.lowest, range.highest, range.drift, Real(args.tolerance),
+                  [&](Oddity oddity, bool holds) { odd |= unsigned(holds) << oddity; });
+    for (Word* first = reinterpret_cast<Word*>(args.firsts); first && odd; ++first, odd >>= 1) {
+      if (odd & 1) lower_to(first, i);
     }
   }
 };
@@ -155,6 +157,10 @@ void stream(const ScoresArgs& args, const Context& context) {
 
 void scores(const ScoresArgs& args, const Context& context) {
   const Points& points = args.points;
+  if (int64_t* firsts = args.firsts) {
+    for_each(context, kOddities,
+             [firsts, count = points.count] __device__(int64_t i) { firsts[i] = count; });
+  }
   const bool fits = points.classes <= 32 * 32 && points.class_stride < (1 << 25);
   if (args.precise || points.dtype == Dtype::float64 || !fits) {
     PointReader(context, points, args.precise).read(0, points.count, Scorer{args});

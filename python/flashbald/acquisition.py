@@ -13,7 +13,8 @@ from flashbald.sampling.pool import Pool
 from flashbald.selection import epig, methods
 from flashbald.selection.batch import Batch
 from flashbald.selection.configurations import Configurations
-from flashbald.selection.predictions import Predictions, check_kind
+from flashbald.selection.kinds import check_kind
+from flashbald.selection.predictions import Predictions
 from flashbald.selection.select import choose
 from flashbald.selection.shards import Shards
 

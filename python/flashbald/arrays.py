@@ -1,6 +1,7 @@
 """A user's numbers as tensors, and the checks that they share."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,17 @@ def viewed(array: np.ndarray) -> Tensor | None:
     return from_dlpack(array) if plain and min(array.strides, default=0) >= 0 else None
 
 
+def plain(tensor: Tensor) -> Tensor:
+    """Without autograd, and with the values that its memory shows."""
+    return tensor.detach().resolve_neg() if tensor.requires_grad or tensor.is_neg() else tensor
+
+
 def floats(name: str, given: Any) -> Tensor:
     """Without a copy, where it can be. Whole numbers become float64."""
     if isinstance(given, Tensor):
         if given.is_complex():
             raise TypeError(f"{name} must be real numbers, not {given.dtype}")
-        return given.detach() if given.is_floating_point() else given.cpu().double()
+        return plain(given) if given.is_floating_point() else given.cpu().double()
     array = np.asarray(given)
     if array.dtype.kind not in "biuf":
         raise TypeError(
@@ -44,6 +50,17 @@ def refuse(faults: Tensor, message: str, rows: Tensor | None = None) -> None:
 
 def blocks(values: Tensor, rows: int | None = None, scale: int = 1) -> Iterator[slice]:
     """Runs of rows that fit a CPU's cache or fill a GPU, or `scale` times that."""
-    size = max(1, scale * (2**18 if values.is_cpu else 2**25) // max(1, values[0].numel()))
-    count = len(values) if rows is None else rows
+    size = max(
+        1, scale * (2**18 if values.is_cpu else 2**25) // max(1, math.prod(values.shape[1:]))
+    )
+    count = values.shape[0] if rows is None else rows
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+
+# On small inputs each of torch's calls costs as much as the work, so these two skip an idle one.
+def split(values: Tensor, size: int) -> Sequence[Tensor]:
+    return values.split(size) if values.shape[0] > size else [values]
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

@@ -62,6 +62,8 @@ def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
 
 def members(name: str, size: int, points: Any) -> torch.Tensor:
     """Indices or a boolean mask, as distinct positions in a pool, in order."""
+    if points is None:
+        return torch.empty(0, dtype=torch.int64, device="cpu")
     given = exclusions(points, name)
     if given.dtype == torch.bool:
         if len(given) != size:
@@ -73,17 +75,22 @@ def members(name: str, size: int, points: Any) -> torch.Tensor:
     return distinct
 
 
-def candidates(size: int, exclude: Any, batch_size: int, given: Any = None) -> torch.Tensor:
-    """The positions to read, in order: those `given`, and enough others to pick the batch from."""
+def room(size: int, free: int, batch_size: int) -> None:
     if size == 0:
         raise EmptyPool
-    available, known = torch.ones(size, dtype=torch.bool), members("given", size, given)
-    available[members("exclude", size, exclude)] = False
-    available[known] = True
-    positions = available.nonzero()[:, 0]
-    if batch_size > (free := len(positions) - len(known)):
+    if batch_size > free:
         left = "" if free == size else " that are not excluded"
         raise ValueError(
             f"batch_size={batch_size} is larger than the pool, which has {free} points{left}"
         )
+
+
+def candidates(size: int, exclude: Any, batch_size: int, given: Any = None) -> torch.Tensor:
+    """The positions to read, in order: those `given`, and enough others to pick the batch from."""
+    room(size, size, 0)
+    available, known = torch.ones(size, dtype=torch.bool), members("given", size, given)
+    available[members("exclude", size, exclude)] = False
+    available[known] = True
+    positions = available.nonzero()[:, 0]
+    room(size, len(positions) - len(known), batch_size)
     return positions

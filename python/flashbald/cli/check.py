@@ -51,6 +51,14 @@ def _gains(device: torch.device) -> Iterator[Comparison]:
         yield found, expected, ops.rounding(19, 5, precise)
 
 
+def _regression(device: torch.device) -> Iterator[Comparison]:
+    for outputs in _normal(37, 19), _normal(9, 11, 5):
+        found = fb.regression.moments(outputs.to(device), 0.1)
+        yield found.variance, reference.regression.moments(outputs, 0.1).variance, 1e-6
+        batch = fb.regression.select(outputs.to(device), 5, 0.1)
+        yield batch.gains, reference.regression.select(outputs, 5, 0.1).gains, 1e-9
+
+
 def _masked_linear(dtype: torch.dtype, device: torch.device) -> Iterator[Comparison]:
     for outputs, masks in (136, "shared"), (131, "independent"), (9, "shared"):
         given = [
@@ -89,6 +97,7 @@ COMPARISONS: dict[str, Callable[[torch.device], Iterator[Comparison]]] = {
     "masks and uniforms": _random,
     "scores": _scores,
     "posteriors, groups and gains": _gains,
+    "regression": _regression,
     "masked_linear, float32": partial(_masked_linear, torch.float32),
     "masked_linear, float16": partial(_masked_linear, torch.float16),
     "masked_linear, bfloat16": partial(_masked_linear, torch.bfloat16),

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
-from flashbald.selection.predictions import as_array
+from flashbald.selection.kinds import as_array
 
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, BadZipFile, zlib.error, SafetensorError)
 

@@ -15,8 +15,8 @@ from flashbald.cli import output
 from flashbald.cli.check import check
 from flashbald.cli.files import load
 from flashbald.cli.names import Names
+from flashbald.selection.kinds import KINDS
 from flashbald.selection.methods import METHOD_NAMES, SCORE_NAMES, Method, resolve
-from flashbald.selection.predictions import KINDS
 from flashbald.selection.scores import score
 from flashbald.selection.select import select
 

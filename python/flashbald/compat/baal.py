@@ -8,7 +8,8 @@ from baal.active import heuristics
 from scipy.special import expit
 
 from flashbald.compat.hosted import GREEDY, Selection, read
-from flashbald.selection.predictions import AmbiguousKind, Predictions
+from flashbald.selection.kinds import AmbiguousKind
+from flashbald.selection.predictions import Predictions
 
 
 def _run[R](work: Callable[[Predictions], R], predictions: np.ndarray) -> R:

@@ -2,24 +2,30 @@
 
 from flashbald.ops.joint import Joint, gains, groups, posteriors
 from flashbald.ops.kernels import BUILT_WITH_CUDA, backends, has_kernels, home, using
-from flashbald.ops.points import SCORES, Points, means, rounding, scores
+from flashbald.ops.points import Points, rounding
 from flashbald.ops.random import keep_mask, uniforms
+from flashbald.ops.regression import centred, moments, pivots
+from flashbald.ops.scoring import Oddities, means, scores, survey
 
 __all__ = [
     "BUILT_WITH_CUDA",
-    "SCORES",
     "Joint",
+    "Oddities",
     "Points",
     "backends",
+    "centred",
     "gains",
     "groups",
     "has_kernels",
     "home",
     "keep_mask",
     "means",
+    "moments",
+    "pivots",
     "posteriors",
     "rounding",
     "scores",
+    "survey",
     "uniforms",
     "using",
 ]

@@ -51,6 +51,6 @@ def gains(points: Points, mass: torch.Tensor, tolerance: float, precise: bool) -
         w, r = (x.float().to(points.values.device) for x in given)
         p = formulas.normalised(points.taken().float(), points.probabilities)
         return formulas.gains(p, w, r).cpu().double()
-    out = mass.new_empty(len(points.rows))
+    out = mass.new_empty(points.size)
     call("gains", mass.device, points.native(), mass, len(mass), tolerance, precise, out)
     return out

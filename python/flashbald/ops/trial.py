@@ -7,8 +7,10 @@ import torch
 from flashbald.ops.joint import gains, groups, posteriors
 from flashbald.ops.kernels import CPU
 from flashbald.ops.layers import Linear, Slide, Step, conv_stack, linear_stack
-from flashbald.ops.points import Points, scores
+from flashbald.ops.points import Points
 from flashbald.ops.random import keep_mask, uniforms
+from flashbald.ops.regression import centred, pivots
+from flashbald.ops.scoring import scores
 
 Tensor = torch.Tensor
 
@@ -27,8 +29,11 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     mass = posteriors(points.values.cpu().double().softmax(-1).to(device), 2, 3).mass
     yield "groups", groups(mass, 4)[0].cpu().sum(0)
     for precise in False, True:
-        yield "scores", scores(points, precise)
+        yield "scores", scores(points, "bald", precise)
         yield "gains", gains(points, mass, 0.0, precise)
+
+    yield "moments", (rows := centred(points, torch.float64).flatten(1)).clone()
+    yield "pivots", torch.tensor(pivots(rows, 1, 2, 0, 0)[0], device="cpu")
 
     x, weight, bias = numbers(3, 1, 20), numbers(72, 20), numbers(72)
     for dtype in torch.float32, torch.float16, torch.bfloat16:

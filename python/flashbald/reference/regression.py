@@ -7,7 +7,7 @@ import torch
 
 from flashbald import checks
 from flashbald.regression.outputs import Outputs, matching
-from flashbald.regression.selection import TIE
+from flashbald.regression.posterior import TIE
 from flashbald.selection.batch import Batch
 
 Tensor = torch.Tensor

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from flashbald import formulas
-from flashbald.selection.predictions import as_array, check_kind, sum_tolerance
+from flashbald.selection.kinds import as_array, check_kind, sum_tolerance
 
 Tensor = torch.Tensor
 

@@ -15,8 +15,8 @@ from flashbald.reference.scores import probabilities
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
 from flashbald.selection.configurations import Configurations
+from flashbald.selection.kinds import as_array
 from flashbald.selection.methods import EPIG, NEGLIGIBLE_GAIN, BatchBALD, Choice, TopK
-from flashbald.selection.predictions import as_array
 
 Tensor = torch.Tensor
 

@@ -1,11 +1,13 @@
 """Sampled outputs and their noise, checked and lined up."""
 
+import math
 from typing import Any
 
 import torch
 
 from flashbald import ops
 from flashbald.arrays import floats, refuse
+from flashbald.ops.points import DTYPES
 
 Tensor = torch.Tensor
 PREDICTED = "predicted"
@@ -18,6 +20,8 @@ def is_predicted(noise: Any) -> bool:
 
 
 def variances(noise: Any, positive: bool) -> Tensor:
+    if isinstance(noise, float) and 0 < noise < math.inf:
+        return torch.tensor(noise, dtype=torch.float64, device="cpu")
     given = floats("noise", noise)
     refuse(~given.isfinite(), "noise is NaN or infinite")
     refuse(given < 0, "noise is a variance, but is negative")
@@ -41,6 +45,13 @@ def aligned(noise: Tensor, shape: tuple[int, ...]) -> Tensor:
         f"noise has shape {list(noise.shape)}, but for these outputs it must be a number or "
         + " or ".join(forms)
     )
+
+
+def _multiplies_in_full(device: torch.device) -> bool:
+    """Whether float32 matrix products keep their precision."""
+    backend: Any = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
+    full = backend.matmul.fp32_precision in ("none", "ieee")
+    return full and not torch.is_autocast_enabled(device.type)
 
 
 class Outputs:
@@ -70,12 +81,37 @@ class Outputs:
         self.values, self.positions = values, positions
         self.home = ops.home(values.device)
         self.dtype = torch.promote_types(values.dtype, torch.float32)
-        # Elsewhere float32 products may be rounded further.
-        exact = values.is_cpu and torch.get_float32_matmul_precision() == "highest"
-        self.working = self.dtype if exact else torch.float64
+        self.points, self.samples, *rest = values.shape
+        self.width = math.prod(rest)
+        self.working = self.dtype if _multiplies_in_full(self.home) else torch.float64
+        # The variance of all noise, if it is one number.
+        self.level: float | None = None
         if not self._predicted:
-            noise = aligned(variances(noise, positive).to(self.home), values.shape)
+            noise = variances(noise, positive)
+            if noise.numel() == 1:
+                self.level = float(noise)
+            else:
+                noise = aligned(noise.to(self.home), values.shape)
         self._noise: Tensor = noise
+
+    def read(self, rows: slice | Tensor) -> ops.Points:
+        """As [rows, T, D] for the kernels, in place where they can read it."""
+        values, index = self.values, None
+        if isinstance(rows, slice):
+            values = values if rows == slice(0, self.points) else values[rows]
+        elif values.device == self.home and values.dtype in DTYPES and values.ndim <= 3:
+            index = rows.contiguous()
+        else:
+            values = values.index_select(0, rows.to(values.device))
+        if values.device != self.home or values.dtype not in DTYPES:
+            values = values.to(self.home, self.dtype)
+        return ops.Points(values.reshape(-1, self.samples, self.width), index)
+
+    def check(self, result: Tensor, rows: slice | Tensor) -> bool:
+        """Whether a result from some rows is finite. Raises if their outputs are to blame."""
+        if not (finite := math.isfinite(result.sum())):
+            self.means(rows)
+        return finite
 
     def means(self, rows: slice | Tensor) -> Tensor:
         """A copy of some rows."""
@@ -84,15 +120,12 @@ class Outputs:
             self._refuse(~some.isfinite(), "outputs contain NaN or infinity", rows)
         return some
 
-    def shifts(self, rows: slice, wide: bool) -> tuple[Tensor, Tensor]:
-        """The first sample in float64, and every sample less it, which is accurate far from zero.
-        Unless `wide`, they are in `working` and not checked."""
-        some = self.means(rows) if wide else self.values[rows].to(self.home, self.working)
-        return some[:, 0].double(), some - some[:, :1]
-
     def noise(self, rows: slice | Tensor) -> Tensor:
         """Variances, [rows, T or 1, ...]."""
-        some = self._noise[rows].to(self.home, torch.float64)
+        noise = self._noise
+        if self.level is not None:
+            noise = aligned(noise.to(self.home), self.values.shape)
+        some = noise[rows].to(self.home, torch.float64)
         if self._predicted:
             some = some.exp()
             faults = ~some.isfinite() | (some == 0)

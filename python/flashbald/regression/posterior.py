@@ -6,14 +6,20 @@ covariance R Rᵀ, and the point's gain is ½ log det(I + G Gᵀ) with G = F R.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import torch
 
-from flashbald.arrays import blocks
+from flashbald import ops
+from flashbald.arrays import blocks, joined
 from flashbald.regression.outputs import Outputs
 
 Tensor = torch.Tensor
+
+# Gains within this share of the best count as tied.
+TIE = 1e-11
 
 
 def gains(features: Tensor) -> Tensor:
@@ -34,51 +40,69 @@ def gains(features: Tensor) -> Tensor:
     return result
 
 
-class Posterior:
-    """Points are numbered as in `rows`, the rows of the outputs that may be picked."""
+def first_best(values: Tensor) -> int:
+    return int((values >= values.max() * (1 - TIE)).nonzero()[0])
 
-    def __init__(self, outputs: Outputs, rows: Tensor) -> None:
+
+class Posterior:
+    """Points are numbered as in `rows`, the rows of the outputs that may be picked, or None if all
+    may be."""
+
+    def __init__(self, outputs: Outputs, rows: Tensor | None) -> None:
         self._outputs = outputs
-        self._rows = rows.to(outputs.home)
-        self.samples = samples = outputs.values.shape[1]
-        # R, with the centring and the 1 / √T in it.
-        identity = torch.eye(samples, dtype=torch.float64, device=outputs.home)
-        self._root = (identity - 1 / samples) / math.sqrt(samples)
-        self._scale = torch.cat(
-            [outputs.mean_noise(self._rows[part]).rsqrt() for part in self._blocks(len(rows))]
-        ).reshape(len(rows), -1, 1)
-        self._width = self._scale.shape[1]
-        self._learned: list[Tensor] = []  # each u that `lower` has yet to take from R Rᵀ as u uᵀ
+        self._rows = None if rows is None else rows.to(outputs.home)
+        self.home, self.samples, self._width = outputs.home, outputs.samples, outputs.width
+        self._observed = False
+        self._learned: list[Tensor] = []  # rows u that `lower` has yet to take from R Rᵀ as u uᵀ
         self._dtype = outputs.working
-        self._rounding = torch.finfo(self._dtype).eps * (16 + samples / 4)
+        self._rounding = torch.finfo(self._dtype).eps * (16 + self.samples / 4)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._outputs.points if self._rows is None else len(self._rows)
 
     def point_size(self) -> int:
         return self._width * self.samples
 
-    def features(self, points: Tensor) -> Tensor:
+    @cached_property
+    def _root(self) -> Tensor:
+        return torch.eye(self.samples, dtype=torch.float64, device=self.home)
+
+    @cached_property
+    def _scales(self) -> Tensor:
+        """[points, D, 1]: from centred samples to F."""
+        noise = [self._outputs.mean_noise(self._rows_of(part)) for part in self._blocks(len(self))]
+        return joined(noise).rsqrt().div_(math.sqrt(self.samples)).reshape(len(self), -1, 1)
+
+    def _rows_of(self, points: Tensor | slice) -> Tensor | slice:
+        return points if self._rows is None else self._rows[points]
+
+    def _whitened(self, points: Tensor | slice, dtype: torch.dtype) -> Tensor:
+        """F for each point."""
+        centred = ops.centred(self._outputs.read(self._rows_of(points)), dtype).mT.contiguous()
+        if (level := self._outputs.level) is None:
+            return centred.mul_(self._scales[points].to(dtype))
+        return centred.mul_(level**-0.5 / math.sqrt(self.samples))
+
+    def features(self, points: Tensor | None) -> Tensor:
         """G for each point, in float64."""
-        values = self._outputs.means(self._rows[points])
-        return self._shifted(values, self._scale[points]) @ self._root
+        some = slice(0, len(self)) if points is None else points
+        whitened = self._whitened(some, torch.float64)
+        self._outputs.check(whitened, self._rows_of(some))
+        return whitened @ self._root if self._observed else whitened
 
     def gains(self, points: Tensor) -> Tensor:
-        return torch.cat([gains(self.features(points[part])) for part in self._blocks(len(points))])
+        return joined([gains(self.features(points[part])) for part in self._blocks(len(points))])
 
     def bounds(self, points: Tensor) -> Tensor:
         """At least each point's gain, from products in the outputs' own precision."""
-        values, dtype = self._outputs.values, self._dtype
-        rows, scale, root = self._rows[points], self._scale[points].to(dtype), self._root.to(dtype)
+        root = self._root.to(self._dtype)
         out, sizes = self._root.new_empty(2, len(points)).unbind()
         for part in self._blocks(len(points)):
-            some = values.index_select(0, rows[part].to(values.device)).to(root)
-            shifted = self._shifted(some, scale[part])
-            sizes[part] = torch.linalg.vector_norm(shifted, dim=(1, 2))
-            out[part] = gains(shifted @ root)
+            whitened = self._whitened(points[part], self._dtype)
+            sizes[part] = torch.linalg.vector_norm(whitened, dim=(1, 2))
+            out[part] = gains(whitened @ root if self._observed else whitened)
         # Rounding moves each singular value s of G by at most `error`, and a term's slope is
         # s / (1 + s²).
-        sizes /= math.sqrt(self.samples)
         error = sizes * self._rounding
         out += min(self._width, self.samples) * error * sizes.mul_(2).clamp_max_(0.5) + 1e-35
         if len(odd := (~out.isfinite()).nonzero()[:, 0]):  # an overflow, or a value to refuse
@@ -88,9 +112,10 @@ class Posterior:
     def lower(self, bounds: Tensor) -> None:
         """Takes from every bound most of what was observed since the last call, in one pass over
         the outputs. With several outputs it leaves them as they are."""
-        learned, self._learned = torch.stack(self._learned), []
         if self._width > 1:
             return
+        learned, self._learned = torch.cat(self._learned), []
+        learned -= learned.mean(1, keepdim=True)  # The outputs themselves are not centred.
         values, directions = self._outputs.values.flatten(1), learned.to(self._dtype)
         errors = (learned.norm(dim=1, keepdim=True) * self._rounding).to(self._dtype)
         drops = directions.new_empty(len(values))
@@ -101,7 +126,7 @@ class Posterior:
             )
             along.abs_().addcmul_(errors, self._lengths[part], value=-1).clamp_min_(0)
             torch.sum(along.square_(), 0, out=drops[part])
-        drops = drops if len(drops) == len(self) else drops[self._rows]
+        drops = drops if self._rows is None else drops[self._rows]
         for part in blocks(drops):
             # The share of 1 + variance that is gone, a little understated. Overflows count as none.
             share = bounds[part].to(drops, copy=True).mul_(-2).exp_()
@@ -111,40 +136,64 @@ class Posterior:
     @cached_property
     def _lengths(self) -> Tensor:
         values = self._outputs.values.flatten(1)
-        parts = (values[part].to(self._root.device, self._dtype) for part in self._wide_blocks())
+        parts = (values[part].to(self.home, self._dtype) for part in self._wide_blocks())
         return torch.cat([part.norm(dim=1) for part in parts])
 
     @cached_property
     def _weights(self) -> Tensor:
-        return (self._scale.flatten().square() * (1 - 20 * self._rounding)).to(self._dtype)
+        return (self._scales.flatten().square() * (1 - 20 * self._rounding)).to(self._dtype)
 
     def _wide_blocks(self) -> list[slice]:
         values = self._outputs.values
-        return list(blocks(values, scale=16 if values.is_cpu else 1))
+        return list(blocks(values, scale=16 if values.is_cpu else 4))
 
-    def observe(self, point: int, held: Tensor) -> None:
-        """Conditions on a point's outputs, one rank at a time. `held` features follow in place."""
-        own, flat = self.features(torch.tensor([point], device=held.device))[0], held.flatten(0, 1)
+    def pick(
+        self, leaders: Tensor | None, most: int, floor: float, last: bool = False
+    ) -> list[tuple[int, float]]:
+        """Greedy picks among some points, and their gains, for as long as those are above `floor`.
+        With `last`, the posterior has no further use."""
+        held = self.features(leaders)
+        if self._width > 1:
+            picks = list(islice(self._pick_blocks(held, floor), most))
+        elif last:
+            picks = ops.pivots(held, 0, most, TIE, floor)[0]
+        else:
+            rows = torch.cat([held[:, 0], self._root])
+            picks, learned = ops.pivots(rows, self.samples, most, TIE, floor)
+            self._root, self._observed = rows[len(held) :].clone(), self._observed or bool(picks)
+            self._learned.append(learned[: len(picks)])
+        if leaders is None:
+            return picks
+        points = leaders[[row for row, _ in picks]].tolist()
+        return [(point, gain) for point, (_, gain) in zip(points, picks, strict=True)]
+
+    def _pick_blocks(self, held: Tensor, floor: float) -> Iterator[tuple[int, float]]:
+        picked: list[int] = []
+        while True:
+            found = gains(held)
+            found[picked] = -math.inf
+            if not floor < found.max() * (1 - TIE) < math.inf:
+                return
+            picked.append(best := first_best(found))
+            self._observe(held[best].clone(), held.flatten(0, 1))
+            yield best, float(found[best])
+
+    def _observe(self, own: Tensor, *followers: Tensor) -> None:
+        """Conditions on the rows of one point's G, a rank at a time. All follow in place."""
         if len(own) > self.samples:
             own = torch.linalg.qr(own, "r").R  # fewer rows that tell as much
+        self._observed = True
         for i in range(len(own)):
             g = own[i].clone()
             length = (1 + g @ g).sqrt()
-            self._learned.append(self._root @ g / length)
-            step = g / (length * (length + 1))
-            for matrix in self._root, flat, own:
-                matrix.addr_(matrix @ g, step, alpha=-1)
+            for matrix in self._root, own, *followers:
+                matrix.addr_(matrix @ g, g / (length * (length + 1)), alpha=-1)
 
     def start_from(self, other: "Posterior") -> None:
         """Conditions on all of another's points, before any pick."""
-        for point in range(len(other)):
-            other.observe(point, self._root.new_empty(0, self._width, self.samples))
-        self._root = other._root
-
-    def _shifted(self, values: Tensor, scale: Tensor) -> Tensor:
-        """[points, D, T], in place. Without its first sample, a point is near zero."""
-        values = values.reshape(len(values), self.samples, self._width).mT
-        return values.sub_(values[..., :1].clone()).mul_(scale).contiguous()
+        for point in torch.arange(len(other), device=self.home).split(1):
+            other._observe(other.features(point)[0])
+        self._root, self._observed = other._root, True
 
     def _blocks(self, count: int) -> list[slice]:
-        return list(blocks(self._outputs.values, count))
+        return list(blocks(self._outputs.values, count, 2 if self.home.type == "cpu" else 1))

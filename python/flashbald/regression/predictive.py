@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from flashbald import ops
 from flashbald.arrays import blocks
 from flashbald.regression.outputs import Outputs, matching
 
@@ -68,16 +69,11 @@ class Moments:
 
 
 def tabulate(outputs: Outputs) -> Tensor:
-    points, samples, *rest = outputs.values.shape
+    points, _, *rest = outputs.values.shape
     table = torch.empty(3, points, *rest, dtype=torch.float64, device=outputs.home)
-    for rows in blocks(outputs.values, scale=2):
-        for wide in False, True:
-            first, shifts = outputs.shifts(rows, wide)
-            shift, squares = shifts.sum(1), shifts.square_().sum(1)
-            if math.isfinite(squares.sum()):
-                break
-        table[0, rows] = shift.div_(samples).add(first)
-        table[1, rows] = squares.div_(samples).addcmul_(shift, shift, value=-1).clamp_min_(0)
+    for rows in blocks(outputs.values, scale=64 if table.is_cpu else 4):
+        ops.moments(outputs.read(rows), table[0, rows], table[1, rows])
+        outputs.check(table[1, rows], rows)
         table[2, rows] = outputs.mean_noise(rows)
     return table.transpose(0, 1)
 
@@ -90,25 +86,23 @@ def moments(outputs: Any, noise: Any) -> Moments:
             "predicted", the last axis of `outputs` is a mean and a log-variance.
     """
     given = Outputs(outputs, noise, positive=False)
-    return Moments(tabulate(given), given.values.shape[1], given.dtype)
+    return Moments(tabulate(given), given.samples, given.dtype)
 
 
 def covariance(outputs: Any, noise: Any) -> Tensor:
     """`[N, D, D]` across each point's D outputs. Noise adds to the diagonal alone."""
     given = Outputs(outputs, noise, positive=False)
-    (points, samples), width = given.values.shape[:2], given.values[0, 0].numel()
+    points, samples, width = given.points, given.samples, given.width
     if points * width**2 > MAX_COVARIANCE_ENTRIES:
         raise ValueError(
             f"the covariance of {points:,} points with {width:,} outputs is past the limit of "
             f"{MAX_COVARIANCE_ENTRIES:,} values; pass fewer points"
         )
     out = torch.empty(points, width, width, dtype=given.dtype, device=given.home)
-    for rows in blocks(out if width > samples else given.values):
-        for wide in False, True:
-            some = given.shifts(rows, wide)[1].reshape(-1, samples, width)
-            sums = some.sum(1, keepdim=True)
-            block = (some.mT @ some).div_(samples).addcmul_(sums.mT, sums, value=-(samples**-2))
-            if math.isfinite(block.sum()):
+    for rows in blocks(out if width > samples else given.values, scale=4 if out.is_cpu else 1):
+        for dtype in given.working, torch.float64:  # Float32 may overflow.
+            some = ops.centred(given.read(rows), dtype)
+            if given.check(block := (some.mT @ some).div_(samples), rows):
                 break
         block.diagonal(0, 1, 2).add_(given.mean_noise(rows).reshape(-1, width))
         out[rows] = block

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ import torch
 from flashbald import checks, seeds
 from flashbald.progress import bar
 from flashbald.regression.outputs import Outputs
-from flashbald.regression.posterior import Posterior, gains
+from flashbald.regression.posterior import TIE, Posterior, first_best, gains
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
 from flashbald.selection.methods import BatchBALD, Method, TopK
@@ -18,24 +17,30 @@ from flashbald.selection.ranking import gumbel_noise, log_weights
 
 Tensor = torch.Tensor
 
-# Gains within this share of the best count as tied.
-TIE = 1e-11
 # The posterior has T * T values, and a pool's bounds take T * T products for each output.
 MAX_SAMPLES = 4096
-# Values of the leaders, which follow every pick in float64.
-_HELD = 2**18
+# Values of the leaders, which follow every pick in float64. They fit a cache.
+_HELD = {"cpu": 2**18, "cuda": 2**22}
+# The most picks among one set of leaders. A GPU queues them all, even if it stops at the first.
+_RUN = {"cpu": 256, "cuda": 32}
 
 
-def _first_best(values: Tensor) -> int:
-    return int((values >= values.max() * (1 - TIE)).nonzero()[0])
+def _checked(picks: list[tuple[int, float]], wanted: int) -> list[tuple[int, float]]:
+    if len(picks) < wanted:
+        raise ValueError("the outputs' variance over the noise is too large for float64")
+    return picks
 
 
-def _greedy(posterior: Posterior, device: torch.device) -> Iterator[tuple[int, float]]:
-    """Gains only fall, so an old gain is a bound. Picks come from some leaders, for as long as
-    their best beats the bounds of all other points."""
+def _greedy(posterior: Posterior, count: int) -> Iterator[list[tuple[int, float]]]:
+    """Yields runs of picks. Gains only fall, so an old gain is a bound. Picks come from some
+    leaders, for as long as their best beats the bounds of all other points."""
+    device = posterior.home
+    room, run = max(8, _HELD[device.type] // posterior.point_size()), _RUN[device.type]
+    if len(posterior) <= room and count <= _RUN["cpu"]:
+        yield _checked(posterior.pick(None, count, -math.inf, last=True), count)
+        return
     bounds = torch.full((len(posterior),), math.inf, dtype=torch.float64, device=device)
-    room, cut = max(8, _HELD // posterior.point_size()), 0.0
-    stride = math.ceil(len(bounds) / room)
+    stride, cut = math.ceil(len(bounds) / room), 0.0
     scouts = torch.arange(0, len(bounds), stride, device=device)
     while True:
         stale = (bounds >= cut).nonzero()[:, 0]
@@ -43,23 +48,16 @@ def _greedy(posterior: Posterior, device: torch.device) -> Iterator[tuple[int, f
         highest, order = fresh.topk(min(room, len(fresh)), sorted=False)
         others = max(cut, float(highest.min())) if len(fresh) > room else cut
         leaders = stale[order].sort().values
-        held = posterior.features(leaders)
-        found = gains(held)
-        if not found.max() * (1 - TIE) > others:  # The best may be elsewhere.
-            rivals = (bounds >= found.max() * (1 - TIE)).nonzero()[:, 0]
-            bounds[rivals] = exact = posterior.gains(rivals)
-            leaders = rivals[_first_best(exact)][None]
-            held, others = posterior.features(leaders), math.inf
-            found = gains(held)
-        while True:
-            best = _first_best(found)
-            point = int(leaders[best])
-            yield point, float(found[best])
-            posterior.observe(point, held)
-            bounds[point] = -math.inf
-            found = gains(held).masked_fill_(bounds[leaders] < 0, -math.inf)
-            if not found.max() * (1 - TIE) > others:
-                break
+        if not (picks := posterior.pick(leaders, min(count, run), others)):
+            # The best may be elsewhere.
+            least = posterior.gains(leaders).nan_to_num_(0).max() * (1 - TIE)
+            rivals = (bounds >= least).nonzero()[:, 0]
+            bounds[rivals] = exact = posterior.gains(rivals).nan_to_num_(math.inf, math.inf)
+            picks = _checked(posterior.pick(rivals[first_best(exact)][None], 1, -math.inf), 1)
+        yield picks
+        if not (count := count - len(picks)):
+            return
+        bounds[[point for point, _ in picks]] = -math.inf
         posterior.lower(bounds)
         # Only bounds that could be a leader's are worked out again. Some scouts show their level.
         scouted = posterior.bounds(scouts[bounds[scouts] >= 0])
@@ -88,43 +86,51 @@ def resolve(method: methods.Choice) -> Method:
 
 def choose(
     outputs: Outputs,
-    rows: Tensor,
+    rows: Tensor | None,
     batch_size: int,
     method: Method,
     given: Tensor,
     seed: int,
     progress: bool,
 ) -> Batch:
-    """`select`, once its arguments are checked. `rows` and `given` have no row in common."""
-    samples = outputs.values.shape[1]
-    if not 2 <= samples <= MAX_SAMPLES:
+    """`select`, once its arguments are checked. `rows`, or None for all, has no row of `given`."""
+    if not 2 <= (samples := outputs.samples) <= MAX_SAMPLES:
         raise ValueError(f"outputs have T={samples} samples; selection needs 2 to {MAX_SAMPLES:,}")
-    positions = rows if outputs.positions is None else outputs.positions[rows]
-    posterior, everyone = Posterior(outputs, rows), torch.arange(len(rows), device=outputs.home)
+    posterior = Posterior(outputs, rows)
+
+    def everyone() -> Tensor:
+        return torch.arange(len(posterior), device=outputs.home)
+
+    def positions(points: Tensor) -> Tensor:
+        own = points.cpu() if rows is None else rows[points.cpu()]
+        return own if outputs.positions is None else outputs.positions[own]
+
     if isinstance(method, BatchBALD) and len(given):
         posterior.start_from(Posterior(outputs, given))
     if isinstance(method, TopK):
-        scores, order = posterior.gains(everyone).sort(descending=True, stable=True)
+        scores, order = posterior.gains(everyone()).sort(descending=True, stable=True)
         top = order[:batch_size]
-        return Batch(
-            positions[top.cpu()], scores[:batch_size].cpu(), _together(posterior, top), None
-        )
+        return Batch(positions(top), scores[:batch_size].cpu(), _together(posterior, top), None)
 
     most = method.greedy_picks(batch_size, len(given)) if isinstance(method, BatchBALD) else 0
-    alone = posterior.gains(everyone) if most < batch_size else None
-    points, added = torch.empty(batch_size, dtype=torch.int64), [0.0] * batch_size
+    alone = posterior.gains(everyone()) if most < batch_size else None
+    picks: list[tuple[int, float]] = []
     with bar(progress, "picking", most, "pick") as advance:
-        for i, pick in enumerate(islice(_greedy(posterior, outputs.home), most)):
-            points[i], added[i] = pick
-            advance(1)
+        for some in _greedy(posterior, most) if most else ():
+            picks += some
+            advance(len(some))
+    points = given.new_tensor([point for point, _ in picks])
     if alone is not None:
-        alone[points[:most]] = -math.inf
+        alone[points] = -math.inf
         keys = log_weights(method.fill if isinstance(method, BatchBALD) else method, alone)
-        keys += gumbel_noise(seed, positions, outputs.home)
-        keys[points[:most]] = -math.inf
-        points[most:] = keys.topk(batch_size - most).indices
+        keys += gumbel_noise(seed, positions(everyone()), outputs.home)
+        keys[points] = -math.inf
+        points = torch.cat([points, keys.topk(batch_size - most).indices.cpu()])
+    added = [gain for _, gain in picks] + [0.0] * (batch_size - most)
     ranked = None if alone is None else most
-    return Batch(positions[points], torch.tensor(added, dtype=torch.float64), sum(added), ranked)
+    return Batch(
+        positions(points), given.new_tensor(added, dtype=torch.float64), sum(added), ranked
+    )
 
 
 def select(
@@ -148,7 +154,10 @@ def select(
     """
     batch_size, method = checks.count("batch_size", batch_size), resolve(method)
     checked = Outputs(outputs, noise, positive=True)
-    rows = checks.candidates(len(checked.values), exclude, batch_size, given)
-    known = checks.members("given", len(checked.values), given)
-    rows = rows[~torch.isin(rows, known)] if len(known) else rows
+    known, rows = checks.members("given", checked.points, given), None
+    if exclude is None and given is None:
+        checks.room(checked.points, checked.points, batch_size)
+    else:
+        rows = checks.candidates(checked.points, exclude, batch_size, known)
+        rows = rows[~torch.isin(rows, known)] if len(known) else rows
     return choose(checked, rows, batch_size, method, known, seeds.resolve(seed), progress)

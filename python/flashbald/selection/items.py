@@ -5,9 +5,12 @@ from typing import Any
 
 import torch
 
+from flashbald import ops
 from flashbald.arrays import blocks, floats, refuse
+from flashbald.ops.points import DTYPES
+from flashbald.selection.kinds import check_kind, sum_tolerance
 from flashbald.selection.methods import SCORE_NAMES
-from flashbald.selection.predictions import Predictions, check_kind, sum_tolerance
+from flashbald.selection.predictions import Predictions
 
 Tensor = torch.Tensor
 REDUCTIONS = ("mean", "sum", "max", "none")
@@ -77,16 +80,39 @@ def _offsets(block: Tensor) -> Tensor:
     return functools.reduce(lambda outer, inner: outer[..., None] + inner, steps).flatten()
 
 
+def _points(block: Tensor) -> Tensor:
+    """A view with a point at every offset."""
+    axes = zip(block.shape[:-2], block.stride(), strict=False)
+    last = sum((size - 1) * stride for size, stride in axes)
+    return block.as_strided((last + 1, *block.shape[-2:]), (1, *block.stride()[-2:]))
+
+
 def _labels(block: Tensor, real: Tensor | None, first: int, kind: str | None) -> Predictions:
     """The real labels as points, read in place. Errors name their items, from `first`."""
     if not ((offsets := _offsets(block)).diff() > 0).all():
         offsets = _offsets(block := block.contiguous())
-    points = block.as_strided((int(offsets[-1]) + 1, *block.shape[-2:]), (1, *block.stride()[-2:]))
     items = torch.arange(first, first + len(block), device="cpu")
     items = items[:, None].expand(-1, len(offsets) // len(block)).flatten()
     if real is not None:
         offsets, items = offsets[real], items[real.cpu()]
-    return Predictions(points, kind, offsets, items)
+    return Predictions(_points(block), kind, offsets, items)
+
+
+def _scores(
+    block: Tensor, real: Tensor | None, first: int, method: str, kind: str | None
+) -> Tensor:
+    """Of the real labels."""
+    if block.shape[-1] == 1:
+        kind = kind or "probs"
+        if block.is_cpu and block.dtype in DTYPES and kind != "log_probs":
+            offsets = _offsets(block) if real is None else _offsets(block)[real]
+            points = ops.Points(_points(block), offsets, kind == "probs")
+            scores, odd = ops.survey(points, method, block.itemsize == 8, sum_tolerance(block))
+            if min(odd) == points.size:  # Otherwise the way below names the fault.
+                return scores
+        block, kind = _two_classes(block, kind), "logits" if kind == "logits" else "probs"
+    pool = _labels(block, real, first, kind)
+    return pool.survey(method, pool.precise)
 
 
 def score(
@@ -121,15 +147,11 @@ def score(
             kind = "logits"
     dtype = torch.promote_types(values.dtype, torch.float32)
     out = values.new_zeros(real.shape if reduce == "none" else len(values), dtype=dtype)
-    for rows in blocks(values, scale=16 if head == "softmax" and values.is_cpu else 2):
-        block, own, wanted = values[rows], kind, None if mask is None else real[rows].flatten()
+    for rows in blocks(values, scale=16 if values.is_cpu else 2):
+        block, wanted = values[rows], None if mask is None else real[rows].flatten()
         if wanted is not None and not wanted.any():
             continue
-        if head == "sigmoid":
-            block = _two_classes(block, kind or "probs")
-            own = "logits" if kind == "logits" else "probs"
-        pool = _labels(block, wanted, rows.start, own)
-        scores = pool.survey(method, pool.precise).to(out)
+        scores = _scores(block, wanted, rows.start, method, kind).to(out)
         if wanted is not None:
             scores = out.new_zeros(len(wanted)).masked_scatter_(wanted, scores)
         flat = scores.view(len(block), -1)

@@ -13,6 +13,11 @@ from flashbald.selection.methods import EPIG, NEGLIGIBLE_SCORE, Sampling, Score,
 from flashbald.selection.predictions import Predictions
 
 Tensor = torch.Tensor
+# It takes scores, and the points that they are of or None for all. It never falls as a score rises.
+type Priority = Callable[[Tensor, Tensor | None], Tensor]
+
+# Up to this many values, scoring all points in float64 is faster than finding which need it.
+_FEW_VALUES = 2**17
 
 
 class Scores(NamedTuple):
@@ -21,9 +26,15 @@ class Scores(NamedTuple):
     exact: Callable[[Tensor], Tensor]  # of some points
 
 
+def _exact(scores: Tensor) -> Scores:
+    return Scores(scores, 0, scores.__getitem__)
+
+
 def measure(pool: Predictions, score: Score, progress: bool) -> Scores:
     error = pool.rounding(precise=False)
     if not isinstance(score, EPIG):
+        if len(pool) * pool.samples * pool.classes <= _FEW_VALUES:
+            return _exact(pool.survey(score, precise=True))
         if score == "mean_std":  # Its variance cancels if the first sample is an outlier.
             error *= math.sqrt(pool.samples)
         return Scores(pool.survey(score, progress=progress), error, partial(pool.rescore, score))
@@ -32,34 +43,40 @@ def measure(pool: Predictions, score: Score, progress: bool) -> Scores:
     return Scores(rough, 3 * error, lambda points: targets.scores(points, bald.exact(points), True))
 
 
-def _highest(
-    pool: Predictions,
-    scores: Scores,
-    count: int,
-    taken: Tensor,
-    priority: Callable[[Tensor, Tensor | slice], Tensor],
-) -> tuple[Tensor, Tensor]:
-    """The positions and scores of the points of highest priority(score, point), which must not
-    fall as the score rises. Ties go to the lowest position."""
-    rough, taken = scores.rough.double(), pool.points_at(taken)
+def _itself(scores: Tensor, points: Tensor | None) -> Tensor:
+    return scores
+
+
+def contenders(
+    scores: Scores, count: int, taken: Tensor, priority: Priority = _itself
+) -> tuple[Tensor | None, Tensor]:
+    """Points that are not taken, in rising order, among which are the `count` of highest priority;
+    None stands for all points. Then their exact scores."""
+    if not scores.error and not len(taken):
+        return None, scores.rough
+    rough = scores.rough.double()
     low, high = (
-        priority(rough + error, slice(None)).index_fill_(0, taken, -math.inf)
+        priority(rough + error, None).index_fill_(0, taken, -math.inf)
         for error in (-scores.error, scores.error)
     )
-    own = min(count, len(pool) - len(taken))
-    cut = low.topk(own, sorted=False).values.min() if own else math.inf
-    contenders = (high >= cut).nonzero()[:, 0]
-    exact = scores.exact(contenders)
-    keys, order = priority(exact, contenders).sort(descending=True, stable=True)
-    best = keys[:own].cpu(), pool.positions[contenders[order[:own]].cpu()], exact[order[:own]].cpu()
-    keys, positions, exact = map(pool.shards.join, best)
-    order = keys.argsort(descending=True, stable=True)[:count]
-    return positions[order], exact[order]
+    count = min(count, len(rough) - len(taken))
+    points = (high >= (low.topk(count, sorted=False).values.min() if count else math.inf)).nonzero()
+    return points[:, 0], scores.exact(points[:, 0])
 
 
-def top_k(pool: Predictions, scores: Scores, count: int, taken: Tensor) -> tuple[Tensor, Tensor]:
-    """The positions with the highest scores, other than those `taken`, and their scores."""
-    return _highest(pool, scores, count, taken, lambda score, _: score)
+def top_k(
+    pool: Predictions, scores: Scores, count: int, taken: Tensor, priority: Priority = _itself
+) -> tuple[Tensor, Tensor]:
+    """The positions of highest priority, other than those `taken`, and their priorities. Ties go to
+    the lowest position."""
+    points, exact = contenders(scores, count, pool.points_at(taken), priority)
+    keys, order = priority(exact, points).sort(descending=True, stable=True)
+    keys = keys[:count].cpu()
+    positions = pool.positions_of(order[:count] if points is None else points[order[:count]])
+    if pool.shards.alone:
+        return positions, keys
+    keys, order = pool.shards.join(keys).sort(descending=True, stable=True)
+    return pool.shards.join(positions)[order[:count]], keys[:count]
 
 
 def gumbel_noise(seed: int, positions: Tensor, device: torch.device) -> Tensor:
@@ -88,7 +105,9 @@ def draw(
         exact = scores.exact(pool.everyone()).index_fill_(0, pool.points_at(taken), -math.inf)
         span, _ = pool.shards.span(len(pool))
         keys = log_weights(method, pool.shards.join(exact))[span.start : span.stop] + gumbel
-        return top_k(pool, Scores(keys, 0, keys.__getitem__), count, taken)[0]
-    return _highest(
-        pool, scores, count, taken, lambda score, at: log_weights(method, score).add_(gumbel[at])
-    )[0]
+        return top_k(pool, _exact(keys), count, taken)[0]
+
+    def priority(some: Tensor, points: Tensor | None) -> Tensor:
+        return log_weights(method, some).add_(gumbel if points is None else gumbel[points])
+
+    return top_k(pool, scores, count, taken, priority)[0]

@@ -31,16 +31,13 @@ class Search:
     Args:
         bounds: an upper bound on each point's gain, or -inf if it may not be picked. The search
             tightens them in place.
-        floor: a lower bound on the best gain.
     """
 
-    def __init__(
-        self, pool: Predictions, joint: ops.Joint, bounds: torch.Tensor, floor: float = 0.0
-    ) -> None:
+    def __init__(self, pool: Predictions, joint: ops.Joint, bounds: torch.Tensor) -> None:
         self._pool = pool
         self._joint = joint
         self._bounds = bounds
-        self._floor = max(floor, NEGLIGIBLE_GAIN)
+        self._floor = NEGLIGIBLE_GAIN  # under the best gain
         self._ceiling = min(float(bounds.max()), joint.entropy) if len(bounds) else 0.0
         self._evaluated = torch.zeros_like(bounds, dtype=torch.bool)
 

@@ -1,20 +1,20 @@
 """From predictions to a batch."""
 
-from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 import torch
 
-from flashbald import checks, seeds
+from flashbald import checks, formulas, seeds
 from flashbald.progress import bar
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
 from flashbald.selection.configurations import Configurations
 from flashbald.selection.greedy import Pick, greedy
 from flashbald.selection.information import information
+from flashbald.selection.kinds import as_array
 from flashbald.selection.methods import BatchBALD, Choice, Method, TopK
-from flashbald.selection.predictions import Predictions, as_array
+from flashbald.selection.predictions import Predictions
 from flashbald.selection.ranking import draw, measure, top_k
 from flashbald.selection.shards import Shards
 
@@ -55,11 +55,14 @@ def select(
         batch_size, method = checks.count("batch_size", batch_size), methods.resolve(method)
         seed = shards.gather(seeds.resolve(seed))[0]
         plan = Configurations.checked(configurations, values.shape[1], seed)
-        span, size = shards.span(len(values))
-        positions = shards.own(checks.candidates(size, exclude, batch_size, given), span)
-        rows = positions - span.start if span.start else positions
+        span, size = shards.span(values.shape[0])
+        known, rows, positions = checks.members("given", size, given), None, None
+        if exclude is None and shards.alone:
+            checks.room(size, size - len(known), batch_size)
+        else:
+            positions = shards.own(checks.candidates(size, exclude, batch_size, known), span)
+            rows = positions - span.start if span.start else positions
         pool = Predictions(values, kind, rows, positions, device, shards)
-        known = checks.members("given", size, given)
         return choose(pool, batch_size, method, known, plan, seed, progress)
 
 
@@ -83,23 +86,27 @@ def choose(
     )
     if isinstance(method, TopK):
         positions, gains = top_k(pool, measure(pool, method.score, progress), batch_size, given)
-        rows = pool.probabilities_at(positions)
-        return Batch(positions, gains, partial(information, rows, configurations), None)
+        values, probabilities = pool.values_at(positions), pool.are_probabilities
 
-    scores = cache(lambda score: measure(pool, score, progress))
+        def together() -> float:
+            return information(formulas.normalised(values.double(), probabilities), configurations)
+
+        return Batch(positions, gains, together, None)
+
+    bald = None
     picks: list[Pick] = []
     if isinstance(method, BatchBALD) and (most := method.greedy_picks(batch_size, len(given))):
+        bald = measure(pool, "bald", progress)
         with bar(progress, "picking", most, "pick") as advance:
-            for pick in islice(greedy(pool, scores("bald").rough, configurations, given), most):
+            for pick in islice(greedy(pool, bald, configurations, given), most):
                 picks.append(pick)
                 advance(1)
     positions = given.new_tensor([pick.position for pick in picks])
     if missing := batch_size - len(picks):
         fill = method.fill if isinstance(method, BatchBALD) else method
-        taken = torch.cat([given, positions])
-        positions = torch.cat(
-            [positions, draw(pool, scores(fill.score), fill, missing, taken, seed)]
-        )
+        scores = bald if bald and fill.score == "bald" else measure(pool, fill.score, progress)
+        drawn = draw(pool, scores, fill, missing, torch.cat([given, positions]), seed)
+        positions = torch.cat([positions, drawn])
     return Batch(
         positions,
         given.new_tensor([pick.gain for pick in picks] + [0] * missing, dtype=torch.float64),

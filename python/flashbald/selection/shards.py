@@ -19,10 +19,11 @@ class Shards:
 
     def __init__(self, group: Any = None) -> None:
         self._group = group
+        self.alone = group is None
         self.rank = 0 if group is None else torch.distributed.get_rank(group)
         if self.rank < 0:
             raise ValueError("this process is not a member of the group")
-        self._listening = True
+        self._listening = not self.alone
 
     def __enter__(self) -> Self:
         return self
@@ -34,14 +35,14 @@ class Shards:
             self._exchange(_Failure(f"{type(error).__name__}: {error}"))
 
     def _exchange(self, value: Any) -> list[Any]:
-        if self._group is None:
-            return [value]
         values = [None] * torch.distributed.get_world_size(self._group)
         torch.distributed.all_gather_object(values, value, self._group)
         return values
 
     def gather[T](self, value: T) -> list[T]:
         """Each rank's value."""
+        if self.alone:
+            return [value]
         self._listening = False
         values = self._exchange(value)
         for rank, other in enumerate(values):
@@ -50,15 +51,12 @@ class Shards:
         self._listening = True
         return values
 
-    def portable(self, tensor: torch.Tensor) -> torch.Tensor:
-        """As `gather` needs it: on the CPU, and with no memory beyond its own values."""
-        return tensor if self._group is None else tensor.to("cpu", copy=True)
-
     def join(self, part: torch.Tensor) -> torch.Tensor:
         """All ranks' parts, in order."""
-        if self._group is None:
+        if self.alone:
             return part
-        return torch.cat(self.gather(self.portable(part))).to(part.device)
+        # A view would be sent with all of its memory.
+        return torch.cat(self.gather(part.to("cpu", copy=True))).to(part.device)
 
     def span(self, size: int) -> tuple[range, int]:
         """The positions of this rank's `size` points, and the size of the whole pool."""
@@ -68,7 +66,7 @@ class Shards:
 
     def agree(self, **values: Any) -> None:
         """Raises unless all ranks were given the same."""
-        if self._group is None:
+        if self.alone:
             return
         first, *others = self.gather({name: repr(value) for name, value in values.items()})
         for name in values:
@@ -81,7 +79,7 @@ class Shards:
 
     def own(self, positions: torch.Tensor, span: range) -> torch.Tensor:
         """Those of the whole pool's positions that are in this rank's span."""
-        if self._group is None:
+        if self.alone:
             return positions
         self.agree(**{"exclude and given (count, sum)": (len(positions), int(positions.sum()))})
         return positions[(positions >= span.start) & (positions < span.stop)]

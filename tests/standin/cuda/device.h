@@ -85,6 +85,8 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
+inline long long __double_as_longlong(double x) { return std::bit_cast<long long>(x); }
+inline double __longlong_as_double(long long x) { return std::bit_cast<double>(x); }
 inline float __expf(float x) { return std::exp(x); }
 inline float __logf(float x) { return std::log(x); }
 using std::sqrt;
@@ -100,6 +102,7 @@ T min(T a, T b) {
 }
 
 inline void atomicMax(unsigned long long* to, unsigned long long x) { *to = max(*to, x); }
+inline void atomicMin(unsigned long long* to, unsigned long long x) { *to = min(*to, x); }
 inline void atomicAdd(unsigned long long* to, unsigned long long x) { *to += x; }
 
 inline void round_to(Half& to, float x) { to.bits = std::bit_cast<uint16_t>(_Float16(x)); }

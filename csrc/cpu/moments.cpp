@@ -1,0 +1,122 @@
+// Means and variances over samples. Sums are in float64, and of differences from the first sample,
+// so they stay accurate far from zero.
+#include "cpu/operators.h"
+#include "cpu/parallel.h"
+
+namespace flashbald::FB_ISA {
+namespace {
+
+// Outputs of one point that are summed side by side.
+constexpr int64_t kRun = 256;
+using Unit = std::integral_constant<int64_t, 1>;
+
+template <class Source, class Real>
+class Summer {
+ public:
+  Summer(const MomentsArgs& args, const Source* data)
+      : args_(args), points_(args.points), data_(data), share_(1 / double(points_.samples)) {}
+
+  void run(int64_t point, int64_t first, int64_t count) const {
+    const Source* from = data_ +
+                         (points_.rows ? points_.rows[point] : point) * points_.point_stride +
+                         first * points_.class_stride;
+    if (points_.sample_stride != 1 && points_.class_stride == 1 && count >= 4) {
+      return across(from, point, first, count);
+    }
+    for (int64_t d = first; d < first + count; ++d, from += points_.class_stride) {
+      if (points_.sample_stride == 1) {
+        along(from, Unit{}, point, d);
+      } else {
+        along(from, points_.sample_stride, point, d);
+      }
+    }
+  }
+
+ private:
+  Real* centred(int64_t point, int64_t output) const {
+    return static_cast<Real*>(args_.centred) + point * points_.samples * points_.classes + output;
+  }
+
+  // Returns the mean less the origin.
+  FB_INLINE double finish(int64_t point, int64_t output, double origin, double sum,
+                          double squares) const {
+    const double shift = sum * share_;
+    if (args_.mean) {
+      args_.mean[point * points_.classes + output] = origin + shift;
+      args_.variance[point * points_.classes + output] =
+          not_negative(squares * share_ - shift * shift);
+    }
+    return shift;
+  }
+
+  template <class Stride>
+  FB_INLINE void along(const Source* from, Stride stride, int64_t point, int64_t output) const {
+    const int64_t samples = points_.samples;
+    const double origin = from[0];
+    double sum = 0, squares = 0;
+#pragma omp simd reduction(+ : sum, squares)
+    for (int64_t t = 0; t < samples; ++t) {
+      const double difference = double(from[t * stride]) - origin;
+      sum += difference, squares += difference * difference;
+    }
+    const double shift = finish(point, output, origin, sum, squares);
+    if (!args_.centred) return;
+    const auto write = [&](Real* __restrict to, auto pitch) {
+      for (int64_t t = 0; t < samples; ++t) {
+        to[t * pitch] = Real(double(from[t * stride]) - origin - shift);
+      }
+    };
+    Real* to = centred(point, output);
+    points_.classes == 1 ? write(to, Unit{}) : write(to, points_.classes);
+  }
+
+  void across(const Source* from, int64_t point, int64_t first, int64_t count) const {
+    const int64_t samples = points_.samples, stride = points_.sample_stride;
+    double origins[kRun], sums[kRun], squares[kRun];
+    for (int64_t d = 0; d < count; ++d) origins[d] = from[d], sums[d] = squares[d] = 0;
+    for (int64_t t = 1; t < samples; ++t) {
+      for (int64_t d = 0; d < count; ++d) {
+        const double difference = double(from[t * stride + d]) - origins[d];
+        sums[d] += difference, squares[d] += difference * difference;
+      }
+    }
+    for (int64_t d = 0; d < count; ++d) {
+      sums[d] = finish(point, first + d, origins[d], sums[d], squares[d]);
+    }
+    for (int64_t t = 0; args_.centred && t < samples; ++t) {
+      Real* __restrict to = centred(point, first) + t * points_.classes;
+      for (int64_t d = 0; d < count; ++d) {
+        to[d] = Real(double(from[t * stride + d]) - origins[d] - sums[d]);
+      }
+    }
+  }
+
+  const MomentsArgs args_;
+  const Points points_;
+  const Source* data_;
+  const double share_;
+};
+
+template <class Real, class Source>
+void run(const MomentsArgs& args, const Source* data, const Context& context) {
+  const Points& points = args.points;
+  const int64_t runs = ceil_div(points.classes, kRun);
+  const int64_t grain = ceil_div(32768, points.samples * std::min(points.classes, kRun));
+  parallel_for(context, points.count * runs, grain, [&](int64_t begin, int64_t end) {
+    const Summer<Source, Real> summer(args, data);
+    for (int64_t point = begin / runs, first = begin % runs * kRun; begin < end; ++begin) {
+      summer.run(point, first, std::min(kRun, points.classes - first));
+      if ((first += kRun) >= points.classes) ++point, first = 0;
+    }
+  });
+}
+
+}  // namespace
+
+void moments(const MomentsArgs& args, const Context& context) {
+  with_type(args.points.dtype, args.points.data, [&](const auto* data) {
+    args.precise ? run<double>(args, data, context) : run<float>(args, data, context);
+  });
+}
+
+}  // namespace flashbald::FB_ISA
