@@ -8,6 +8,7 @@ import standin
 from flashbald import ops
 from flashbald.cli.main import main
 from flashbald.sampling import fuse, sampler
+from flashbald.selection import ranking
 from standin.tensors import simulated
 
 settings.register_profile(
@@ -53,6 +54,12 @@ def _replays_are_faithful(monkeypatch):
         return True
 
     monkeypatch.setattr(sampler, "close", insist)
+
+
+@pytest.fixture(params=["screened", "exact"])
+def either_scoring(request, monkeypatch):
+    """Large pools are screened in float32, and small ones scored in float64 at once."""
+    monkeypatch.setattr(ranking, "_FEW_VALUES", 0 if request.param == "screened" else 2**40)
 
 
 @pytest.fixture

@@ -145,7 +145,8 @@ def test_a_wrong_kernel_fails_the_check_and_the_first_use(cuda, monkeypatch, cap
 
 
 @without_a_gpu
-def test_acquire_stays_on_the_device_with_few_round_trips():
+def test_acquire_stays_on_the_device_with_few_round_trips(monkeypatch):
+    monkeypatch.setattr("flashbald.selection.ranking._FEW_VALUES", 0)
     with simulated(standin.backend()) as device:
         model, x = mlp().to(device), 3 * torch.randn(1100, 6).to(device)
         fb.bald(ensemble(1, 2, 2).to(device))  # The first use is not counted.

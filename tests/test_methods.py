@@ -17,6 +17,7 @@ KINDS = fb.Power, fb.Softmax, fb.SoftRank
 
 
 @given(st.sampled_from(KINDS), st.sampled_from(SCORE_NAMES), st.sampled_from([0, 1, 8]), seeds)
+@pytest.mark.usefixtures("either_scoring")
 def test_sampling_any_score_equals_the_reference(kind, score, exponent, seed):
     pool, method = ensemble(70, 9, 4, seed), kind(exponent, score)
     for method in method, fb.BatchBALD(2, method):  # noqa: B020
@@ -73,6 +74,7 @@ def test_acquire_samples_the_targets_with_the_pools_masks():
 
 
 @given(st.sets(st.integers(0, 59), max_size=5), st.sampled_from([30, 1000]), seeds)
+@pytest.mark.usefixtures("either_scoring")
 def test_going_on_from_given_points_equals_the_reference(backend, known, configurations, seed):
     options = {"given": known, "exclude": range(0, 60, 7), "configurations": configurations}
     batch = assert_same_batch(ensemble(60, 20, 3, seed), 6, seed=seed, **options)

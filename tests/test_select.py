@@ -28,6 +28,7 @@ def assert_same_batch(predictions, batch_size, **options):
     configurations=st.sampled_from([1, 300, 1000]),
     seed=seeds,
 )
+@pytest.mark.usefixtures("either_scoring")
 def test_picks_equal_exhaustive_search(backend, make, shape, configurations, seed):
     assert_same_batch(make(*shape, seed), 6, configurations=configurations, seed=seed)
 
@@ -38,6 +39,7 @@ def test_pruning_changes_no_pick_in_a_large_pool(backend, spread):
 
 
 @pytest.mark.parametrize("method", [*METHOD_NAMES, fb.Power(3), fb.BatchBALD(max_greedy=2)])
+@pytest.mark.usefixtures("either_scoring")
 def test_every_method_equals_the_reference(backend, method):
     batch = assert_same_batch(
         ensemble(90, 12, 4), 30, method=method, configurations=500, seed=3, exclude=range(0, 90, 4)
@@ -56,6 +58,7 @@ def test_the_reference_equals_batchbald_redux_while_enumeration_is_exact():
 
 
 @pytest.mark.parametrize("method", ["batchbald", "bald", "margin"])
+@pytest.mark.usefixtures("either_scoring")
 def test_ties_go_to_the_lowest_index(backend, method):
     pool = ensemble(20, 16, 3).repeat(30, 1, 1)
     picks = assert_same_batch(pool, 4, method=method, seed=0).indices.tolist()
@@ -86,6 +89,7 @@ HARD = {
 
 @pytest.mark.parametrize("case", HARD)
 @pytest.mark.parametrize("configurations", [7, 500])
+@pytest.mark.usefixtures("either_scoring")
 def test_hard_pools_give_finite_gains_and_distinct_picks(backend, case, configurations):
     pool = HARD[case]()
     batch = assert_same_batch(pool, 12, configurations=configurations, seed=0)
@@ -108,6 +112,7 @@ def test_weak_disagreement_stops_at_max_greedy():
     assert fb.select(pool, 25, configurations=500, method=fb.BatchBALD(None)).saturated_at is None
 
 
+@pytest.mark.usefixtures("either_scoring")
 def test_points_with_equal_samples_gain_exactly_zero_and_come_last(backend):
     pool = ensemble(10, 9, 3)
     pool[2:] = pool[2:, :1].clone()
@@ -177,11 +182,13 @@ def _spoiled(value, where=(17, 2, 1), probabilities=False):
         (np.ones((3, 5, 3), int), {}, "floating"),
     ],
 )
+@pytest.mark.usefixtures("either_scoring")
 def test_bad_input_names_its_cause(backend, pool, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fb.select(pool, 2, **options)
 
 
+@pytest.mark.usefixtures("either_scoring")
 def test_top_k_by_spread_survives_a_first_sample_that_is_an_outlier(backend):
     yes = 1e-3 * torch.rand(300, 1).expand(300, 4000).clone()
     yes[:, 0] = 1

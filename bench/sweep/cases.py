@@ -22,6 +22,8 @@ _ODD = [S(20_000, dtype=dtype) for dtype in (float16, bfloat16, float64)]
 _ODD += [S(20_000, layout=layout) for layout in ("NCT", "TNC", "CTN")]
 _EDGES = [S(100, 5, 2), S(100), S(MILLION, 5, 2), S(2000, 1000, 10), S(1000, 20, 1000)]
 _SMALL, _TEN_TIMES = S(10_000), S(500_000)
+_FILES = [("score", "npy", S(MILLION, 5, 10))]
+_FILES += [("select", form, S()) for form in ("big-endian.npy", "Fortran.npy", "npz")]
 
 SECTIONS: dict[str, Cases] = {
     "Scores": _each(
@@ -96,12 +98,8 @@ SECTIONS: dict[str, Cases] = {
         (S(1000, 20, 1000),),
         (S(1000, 20, 1000, bfloat16),),
     ),
-    "The command line": _each(
-        "flashbald {}, {}, {}",
-        command.run,
-        ("score", "npy", S(MILLION, 5, 10)),
-        *(("select", form, S()) for form in ("big-endian.npy", "Fortran.npy", "npz")),
-    ),
+    "The command line": _each("flashbald {}, {}, {}", partial(command.run, whole=False), *_FILES)
+    | _each("flashbald {}, {}, {}, whole process", partial(command.run, whole=True), *_FILES),
     "Adapters": _each(
         "{}, {}",
         adapters.redux,

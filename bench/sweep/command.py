@@ -1,21 +1,18 @@
-"""Whole processes: the command line beside a script that prints the same with plain PyTorch."""
+"""The command line beside a script that prints the same with plain PyTorch."""
 
 import subprocess
 import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from io import BytesIO, TextIOWrapper
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from bench import script
 from bench.sweep.shapes import Race, Shape, agreeing
+from flashbald.cli.main import main
 
-_SCRIPT = """if True:
-    import sys, numpy as np, torch
-    from bench import plain
-    x = np.load(sys.argv[2])
-    x = x["arr_0"] if sys.argv[2].endswith("z") else x
-    scores = plain.bald(torch.from_numpy(x.astype(np.float32, copy=False)))
-    print(*(scores if sys.argv[1] == "score" else scores.topk(10).indices).tolist(), sep="\\n")
-"""
 _SAVERS = {
     "npy": np.save,
     "big-endian.npy": lambda path, x: np.save(path, x.astype(">f4")),
@@ -24,13 +21,23 @@ _SAVERS = {
 }
 
 
-def run(command: str, form: str, shape: Shape) -> Race:
+def run(command: str, form: str, shape: Shape, whole: bool) -> Race:
+    """As `whole` processes, or else from the arguments to the last line, with torch loaded."""
     folder = TemporaryDirectory()
     _SAVERS[form](f"{folder.name}/pool.{form}", shape.logits().numpy())
 
-    def python(*program: str, flags: tuple[str, ...] = ()) -> np.ndarray:
-        line = [sys.executable, *program, command, f"{folder.name}/pool.{form}", *flags]
-        return np.array(subprocess.check_output(line).split(), float)
+    def printed(module: str, function: Callable[[list[str]], object], *flags: str) -> bytes:
+        arguments = [command, f"{folder.name}/pool.{form}", *flags]
+        if whole:
+            return subprocess.check_output([sys.executable, "-m", module, *arguments])
+        with redirect_stdout(TextIOWrapper(text := BytesIO(), write_through=True)):
+            function(arguments)
+            return text.getvalue()
+
+    def numbers(*program: object) -> np.ndarray:
+        return np.fromstring(printed(*program), sep="\n")
 
     flags = ("-b", "10", "--method", "bald") if command == "select" else ()
-    return agreeing(lambda: python("-m", "flashbald", flags=flags), lambda: python("-c", _SCRIPT))
+    return agreeing(
+        lambda: numbers("flashbald", main, *flags), lambda: numbers("bench.script", script.main)
+    )

@@ -43,7 +43,7 @@ struct ScoresArgs {
 struct MomentsArgs {
   Points points;
   double *mean, *variance;  // [count, D], or both null
-  void* centred;            // [count, T, D]: the samples less their mean; or null
+  void* centred;            // [count, D, T]: the samples less their mean; or null
   bool precise;             // whether `centred` is float64, not float32
 };
 

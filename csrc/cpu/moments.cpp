@@ -20,7 +20,7 @@ class Summer {
     const Source* from = data_ +
                          (points_.rows ? points_.rows[point] : point) * points_.point_stride +
                          first * points_.class_stride;
-    if (points_.sample_stride != 1 && points_.class_stride == 1 && count >= 4) {
+    if (points_.sample_stride != 1 && points_.class_stride == 1 && count >= 16) {
       return across(from, point, first, count);
     }
     for (int64_t d = first; d < first + count; ++d, from += points_.class_stride) {
@@ -34,7 +34,7 @@ class Summer {
 
  private:
   Real* centred(int64_t point, int64_t output) const {
-    return static_cast<Real*>(args_.centred) + point * points_.samples * points_.classes + output;
+    return static_cast<Real*>(args_.centred) + (point * points_.classes + output) * points_.samples;
   }
 
   // Returns the mean less the origin.
@@ -60,14 +60,15 @@ class Summer {
       sum += difference, squares += difference * difference;
     }
     const double shift = finish(point, output, origin, sum, squares);
-    if (!args_.centred) return;
-    const auto write = [&](Real* __restrict to, auto pitch) {
-      for (int64_t t = 0; t < samples; ++t) {
-        to[t * pitch] = Real(double(from[t * stride]) - origin - shift);
-      }
-    };
-    Real* to = centred(point, output);
-    points_.classes == 1 ? write(to, Unit{}) : write(to, points_.classes);
+    if (args_.centred) centre(from, stride, origin, shift, centred(point, output));
+  }
+
+  template <class Stride>
+  FB_INLINE void centre(const Source* from, Stride stride, double origin, double shift,
+                        Real* __restrict to) const {
+    for (int64_t t = 0; t < points_.samples; ++t) {
+      to[t] = Real(double(from[t * stride]) - origin - shift);
+    }
   }
 
   void across(const Source* from, int64_t point, int64_t first, int64_t count) const {
@@ -81,13 +82,8 @@ class Summer {
       }
     }
     for (int64_t d = 0; d < count; ++d) {
-      sums[d] = finish(point, first + d, origins[d], sums[d], squares[d]);
-    }
-    for (int64_t t = 0; args_.centred && t < samples; ++t) {
-      Real* __restrict to = centred(point, first) + t * points_.classes;
-      for (int64_t d = 0; d < count; ++d) {
-        to[d] = Real(double(from[t * stride + d]) - origins[d] - sums[d]);
-      }
+      const double shift = finish(point, first + d, origins[d], sums[d], squares[d]);
+      if (args_.centred) centre(from + d, stride, origins[d], shift, centred(point, first + d));
     }
   }
 

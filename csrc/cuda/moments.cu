@@ -32,7 +32,7 @@ __device__ void summarise(const MomentsArgs& args, const Source* data, int64_t j
   }
   for (int64_t t = member; args.centred && t < samples; t += Team) {
     const double value = double(from[t * points.sample_stride]) - origin - shift;
-    const int64_t at = (point * samples + t) * outputs + output;
+    const int64_t at = i * samples + t;
     if (args.precise) {
       static_cast<double*>(args.centred)[at] = value;
     } else {

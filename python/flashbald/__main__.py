@@ -1,3 +1,3 @@
-from flashbald.cli.main import main
+from flashbald.cli.main import run
 
-raise SystemExit(main())
+run()

@@ -88,7 +88,11 @@ def room(size: int, free: int, batch_size: int) -> None:
 def candidates(size: int, exclude: Any, batch_size: int, given: Any = None) -> torch.Tensor:
     """The positions to read, in order: those `given`, and enough others to pick the batch from."""
     room(size, size, 0)
-    available, known = torch.ones(size, dtype=torch.bool), members("given", size, given)
+    known = members("given", size, given)
+    if exclude is None:
+        room(size, size - len(known), batch_size)
+        return torch.arange(size, device="cpu")
+    available = torch.ones(size, dtype=torch.bool, device="cpu")
     available[members("exclude", size, exclude)] = False
     available[known] = True
     positions = available.nonzero()[:, 0]

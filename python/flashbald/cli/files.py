@@ -5,7 +5,8 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from tokenize import TokenError
-from zipfile import BadZipFile, ZipFile
+from typing import Literal
+from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 import torch
@@ -35,6 +36,16 @@ def _npy(path: Path, key: str | None) -> np.ndarray:
     return np.lib.format.open_memmap(path, mode="r")
 
 
+def _mapped(path: Path, info: ZipInfo) -> np.ndarray:
+    """The bytes of a member that is not compressed."""
+    # Its own header ends with the lengths of two fields, which follow it.
+    rest = np.memmap(path, mode="r", offset=info.header_offset + 26)
+    data = rest[4 + sum(rest[:4].view("<u2").tolist()) :][: info.file_size]
+    if zlib.crc32(data.data) != info.CRC:
+        raise ValueError("its checksum is wrong")
+    return data
+
+
 def _npz(path: Path, key: str | None) -> np.ndarray:
     with ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
@@ -47,11 +58,13 @@ def _npz(path: Path, key: str | None) -> np.ndarray:
                 if first
                 else np.lib.format.read_array_header_2_0
             )
-            shape, _, dtype = read(member)
-            if not dtype.hasobject and math.prod(shape) * dtype.itemsize > info.file_size:
-                raise ValueError(
-                    f"its header claims shape {list(shape)} in {info.file_size:,} bytes"
-                )
+            shape, fortran, dtype = read(member)
+            room = info.file_size - member.tell()
+            if not dtype.hasobject and math.prod(shape) * dtype.itemsize > room:
+                raise ValueError(f"its header claims shape {list(shape)} in {room:,} bytes")
+            if info.compress_type == ZIP_STORED and not dtype.hasobject:
+                order: Literal["C", "F"] = "F" if fortran else "C"
+                return np.ndarray(shape, dtype, _mapped(path, info)[member.tell() :], order=order)
             member.seek(0)
             return np.lib.format.read_array(member, allow_pickle=False)
 

@@ -1,12 +1,16 @@
 """Arguments, output and exit codes."""
 
+__lazy_modules__ = ["flashbald.cli.check"]
+
 import argparse
+import gc
 import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 
@@ -131,3 +135,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"flashbald: {error}", file=sys.stderr)
         return 1
     return status
+
+
+def run() -> NoReturn:
+    """As a whole process."""
+    gc.freeze()  # At exit, the collector would take longer over torch's objects than most jobs do.
+    sys.exit(main())

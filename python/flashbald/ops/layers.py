@@ -14,6 +14,8 @@ from flashbald.ops.kernels import address, call
 from flashbald.ops.points import DTYPES
 from flashbald.ops.random import native_dropout
 
+_CURVES = dict(_C.Curve.__members__)
+
 
 class Activation(NamedTuple):
     """curve(scale * x); see csrc/common/activation.h."""
@@ -24,7 +26,7 @@ class Activation(NamedTuple):
     b: float = 0.0
 
     def native(self) -> Any:
-        return _C.Activation(_C.Curve[self.curve], self.scale, self.a, self.b)
+        return _C.Activation(_CURVES[self.curve], self.scale, self.a, self.b)
 
 
 class Linear(NamedTuple):
@@ -81,7 +83,7 @@ class Step:
 
 def _rows(x: torch.Tensor) -> tuple[torch.Tensor, tuple[int, int]]:
     """[N, T or 1, K] with contiguous rows, and its strides over points and samples."""
-    x = x.flatten(2)
+    x = x.flatten(2) if x.ndim > 3 else x
     x = x if x.stride(2) == 1 else x.contiguous()
     return x, (x.stride(0), x.stride(1) if x.shape[1] > 1 else 0)
 
@@ -92,7 +94,7 @@ def linear_stack(
     """[N, T or 1, inputs] to [N, T, outputs]. Without `positions`, points share their masks."""
     x, strides = _rows(x)
     positions = None if positions is None else positions.to(x.device).contiguous()
-    out = x.new_empty(len(x), len(samples), len(layers[-1].weight))
+    out = x.new_empty(x.shape[0], len(samples), layers[-1].weight.shape[0])
     native = [
         _C.LinearLayer(
             native_dropout(key, p),

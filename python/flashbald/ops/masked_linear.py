@@ -39,11 +39,31 @@ def masked_linear(
         raise RuntimeError(
             "a CUDA graph repeats the masks that it captures; pass seed= to accept that"
         )
+    shared = checks.shares_masks(masks)
+    if _unwatched(x, weight, bias):  # The dispatcher would take longer than a small product.
+        return _forward(x, weight, bias, seeds.resolve(seed), p, samples, shared)
     key = seeds.draw() if seed is None else torch.tensor(seeds.resolve(seed), device="cpu")
     transformed = torch._C._are_functorch_transforms_active()
     operator = _Transformable.apply if transformed else torch.ops.flashbald.masked_linear.default
-    out: Tensor = operator(x, weight, bias, key, p, samples, checks.shares_masks(masks))
+    out: Tensor = operator(x, weight, bias, key, p, samples, shared)
     return out
+
+
+def _unwatched(*operands: Tensor | None) -> bool:
+    """Whether nothing traces, transforms or differentiates a call on these."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return False
+    given, learning = [t for t in operands if t is not None], torch.is_grad_enabled()
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.overrides.has_torch_function(given)
+        or any(
+            type(t) not in (Tensor, torch.nn.Parameter) or t.is_meta or t.is_neg() for t in given
+        )
+        or (learning and any(t.requires_grad for t in given))
+    )
 
 
 def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, samples: int) -> None:
@@ -67,10 +87,12 @@ def _positions(points: int, shared: bool, device: torch.device) -> Tensor | None
 
 
 def _by_sample(x: Tensor) -> Tensor:
-    return x if x.ndim == 3 else x[:, None]
+    return x if x.ndim == 3 else x.unsqueeze(1)
 
 
-def _keep(key: Tensor, p: float, shape: list[int], shared: bool, device: torch.device) -> Tensor:
+def _keep(
+    key: Tensor | int, p: float, shape: list[int], shared: bool, device: torch.device
+) -> Tensor:
     points, samples, width = shape
     positions = _positions(points, shared, device)
     keep = keep_mask(int(key), p, range(samples), positions, [width], device)
@@ -110,7 +132,7 @@ def _forward(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    key: Tensor,
+    key: Tensor | int,
     p: float,
     samples: int,
     shared: bool,
@@ -118,16 +140,20 @@ def _forward(
     check_operands(x, weight, bias, samples)
     if not has_kernels(x.device) or x.dtype == torch.float64:
         with torch.autocast(x.device.type, enabled=False):
-            return F.linear(_by_sample(x) * _multiplier(x, key, p, samples, shared), weight, bias)
+            keep = _keep(key, p, [len(x), samples, x.shape[-1]], shared, x.device)
+            return F.linear(_by_sample(x) * (keep.to(x.dtype) * keep_scale(p)), weight, bias)
     if shared and x.is_cpu and x.dtype == torch.bfloat16 and _pays_natively(x, weight):
         keep = _keep(key, p, [1, samples, x.shape[-1]], shared, x.device)[0]
         return _by_torch(_by_sample(x), weight, bias, keep, keep_scale(p))
     working = torch.float32 if x.is_cpu or x.dtype not in DTYPES else x.dtype
-    bias = (weight.new_zeros(len(weight)) if bias is None else bias).float().contiguous()
-    layer = Linear(int(key), p, keep_scale(p), weight.to(working).contiguous(), bias)
-    positions = _positions(len(x), shared, x.device)
-    out = linear_stack(_by_sample(x).to(working), [layer], range(samples), positions)
-    return out.to(x.dtype)
+    given, x = x.dtype, _by_sample(x)
+    if given != working:
+        x, weight = x.to(working), weight.to(working)
+    if bias is None:
+        bias = weight.new_zeros(weight.shape[0], dtype=torch.float32)
+    layer = Linear(int(key), p, keep_scale(p), weight.contiguous(), bias.float().contiguous())
+    out = linear_stack(x, [layer], range(samples), _positions(x.shape[0], shared, x.device))
+    return out if given == working else out.to(given)
 
 
 def _forward_fake(

@@ -14,8 +14,9 @@ def moments(points: Points, mean: Tensor, variance: Tensor) -> None:
 
 
 def centred(points: Points, dtype: torch.dtype) -> Tensor:
-    """[points, T, D] in float32 or float64: the samples less their mean, rounded only once."""
-    out = points.values.new_empty(points.size, *points.values.shape[1:], dtype=dtype)
+    """[points, D, T] in float32 or float64: the samples less their mean, rounded only once."""
+    _, samples, width = points.values.shape
+    out = points.values.new_empty(points.size, width, samples, dtype=dtype)
     call("moments", out.device, points.native(), None, None, out, dtype == torch.float64)
     return out
 

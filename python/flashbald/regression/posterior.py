@@ -78,7 +78,7 @@ class Posterior:
 
     def _whitened(self, points: Tensor | slice, dtype: torch.dtype) -> Tensor:
         """F for each point."""
-        centred = ops.centred(self._outputs.read(self._rows_of(points)), dtype).mT.contiguous()
+        centred = ops.centred(self._outputs.read(self._rows_of(points)), dtype)
         if (level := self._outputs.level) is None:
             return centred.mul_(self._scales[points].to(dtype))
         return centred.mul_(level**-0.5 / math.sqrt(self.samples))

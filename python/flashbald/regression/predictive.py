@@ -99,13 +99,13 @@ def covariance(outputs: Any, noise: Any) -> Tensor:
             f"{MAX_COVARIANCE_ENTRIES:,} values; pass fewer points"
         )
     out = torch.empty(points, width, width, dtype=given.dtype, device=given.home)
-    for rows in blocks(out if width > samples else given.values, scale=4 if out.is_cpu else 1):
+    for rows in blocks(out if width > samples else given.values):
         for dtype in given.working, torch.float64:  # Float32 may overflow.
             some = ops.centred(given.read(rows), dtype)
-            if given.check(block := (some.mT @ some).div_(samples), rows):
+            if given.check(torch.div(some @ some.mT, samples, out=out[rows]), rows):
                 break
-        block.diagonal(0, 1, 2).add_(given.mean_noise(rows).reshape(-1, width))
-        out[rows] = block
+    for rows in blocks(given.values, scale=8):
+        out[rows].diagonal(0, 1, 2).add_(given.mean_noise(rows).reshape(-1, width))
     return out
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import torch
@@ -13,6 +12,21 @@ from torch import nn
 
 from flashbald.layers import ConcreteDropout
 from flashbald.sampling import turns
+
+_STOCK = {
+    f"torch.nn.modules.{name}"
+    for name in (
+        "activation",
+        "batchnorm",
+        "container",
+        "conv",
+        "dropout",
+        "flatten",
+        "linear",
+        "normalization",
+        "pooling",
+    )
+}
 
 
 def unwrap(model: nn.Module) -> nn.Module:
@@ -35,25 +49,43 @@ def named_modules(model: nn.Module) -> dict[str, nn.Module]:
     }
 
 
+def _is_stock(module: nn.Module) -> bool:
+    """Whether it runs only torch's own code, and makes the same calls in both modes."""
+    kind, every = type(module), nn.modules.module
+    hooks = module._forward_hooks, module._forward_pre_hooks
+    return (
+        kind.__module__ == getattr(kind.forward, "__module__", None)
+        and kind.__module__ in _STOCK
+        and kind is not nn.MultiheadAttention
+        and "forward" not in vars(module)
+        and not any((*hooks, every._global_forward_hooks, every._global_forward_pre_hooks))
+    )
+
+
 class Borrowed:
     """A model that we are running.
 
     Attributes:
         stack: the paths of the modules that are running, outermost first.
         callers: for each module that has run, the paths that called it.
+        stock: whether it is all torch's plain layers, which hide nothing from an evaluation pass.
     """
 
     def __init__(self, model: nn.Module) -> None:
-        if any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
+        parameters = list(model.parameters())
+        tensors = [*parameters, *model.buffers()]
+        if any(map(nn.parameter.is_lazy, tensors)):
             raise ValueError("the model has lazy layers that have never run, so it is untrained")
         self.model = model
         self.modules = named_modules(model)
         self.stack: list[str] = []
         self.callers: dict[str, set[str]] = {}
-        tensors = list(chain(model.parameters(), model.buffers()))
+        self.stock = all(map(_is_stock, model.modules())) and all(
+            type(t) in (torch.Tensor, nn.Parameter) for t in tensors
+        )
         self.device = tensors[0].device if tensors else None
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), None)
-        self._parameters = {id(p.untyped_storage()): p for p in model.parameters()}
+        self._parameters = {id(p.untyped_storage()): p for p in parameters}
         self._undo: list[Callable[[], object]] = []
 
     @contextmanager
@@ -68,13 +100,12 @@ class Borrowed:
             scope.callback(torch.clear_autocast_cache)
             for path, module in self.modules.items():
                 enter = partial(self._enter, path)
-                scope.enter_context(module.register_forward_pre_hook(enter, prepend=True))
-                scope.enter_context(module.register_forward_hook(self._leave))
+                self._undo.append(module.register_forward_pre_hook(enter, prepend=True).remove)
+                self._undo.append(module.register_forward_hook(self._leave).remove)
             for path, p in self._targets(added).items():
                 hook = partial(_drop_input, p)
-                scope.enter_context(
-                    self.modules[path].register_forward_pre_hook(hook, with_kwargs=True)
-                )
+                handle = self.modules[path].register_forward_pre_hook(hook, with_kwargs=True)
+                self._undo.append(handle.remove)
             for module in self.modules.values():
                 if isinstance(module, ConcreteDropout):
                     module.relaxed = False
@@ -104,12 +135,16 @@ class Borrowed:
         outer, self._undo = self._undo, []
         try:
             for module in self.modules.values():
+                if self.stock and not module._buffers:  # It has no state but its mode.
+                    self._undo.append(partial(vars(module).update, training=module.training))
+                    continue
                 for table in vars(module), module._parameters, module._buffers:
                     self._undo.append(partial(_refill, table, dict(table)))
                 for name, buffer in module._buffers.items():
                     module._buffers[name] = None if buffer is None else buffer.clone()
-                for parameter in module.parameters(recurse=False):
-                    self._undo.append(partial(setattr, parameter, "data", parameter.data))
+                for parameter in module._parameters.values():
+                    if parameter is not None:
+                        self._undo.append(partial(setattr, parameter, "data", parameter.data))
             yield
         finally:
             for undo in reversed(self._undo):

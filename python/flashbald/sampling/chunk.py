@@ -1,11 +1,15 @@
 """Some points of a pool, as arguments for the model."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+
+from flashbald.arrays import joined, plain
 
 Tensor = torch.Tensor
 
@@ -20,11 +24,11 @@ def is_column(value: Any) -> bool:
 def map_columns(function: Callable[..., Any], value: Any, *others: Any) -> Any:
     if is_column(value):
         return function(value, *others)
-    if isinstance(value, Mapping):
-        return {k: map_columns(function, v, *(o[k] for o in others)) for k, v in value.items()}
     if isinstance(value, (list, tuple)):
         items = [map_columns(function, *group) for group in zip(value, *others, strict=True)]
         return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, Mapping):
+        return {k: map_columns(function, v, *(o[k] for o in others)) for k, v in value.items()}
     return value
 
 
@@ -36,7 +40,7 @@ def columns(value: Any) -> list[Any]:
 
 def _take(column: Any, rows: Tensor) -> Any:
     if isinstance(column, Tensor):
-        return column.detach()[rows]
+        return plain(column).index_select(0, rows if column.is_cpu else rows.to(column.device))
     if isinstance(column, np.ndarray) and column.dtype.kind in "biufc":
         native = column.dtype.newbyteorder("=")
         return torch.from_numpy(column[rows.numpy()].astype(native, order="C", copy=False))
@@ -56,11 +60,12 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.positions)
 
+    @cached_property
     def columns(self) -> list[Any]:
         return columns((self.args, self.kwargs))
 
     def tensors(self) -> list[Tensor]:
-        return [column for column in self.columns() if isinstance(column, Tensor)]
+        return [column for column in self.columns if isinstance(column, Tensor)]
 
     def map(self, function: Callable[[Tensor], Any]) -> Self:
         def apply(column: Any) -> Any:
@@ -73,7 +78,7 @@ class Chunk:
         """A copy of some points, with arrays as tensors."""
         index = torch.as_tensor(rows, device="cpu")
         args, kwargs = map_columns(lambda column: _take(column, index), (self.args, self.kwargs))
-        return type(self)(args, kwargs, self.positions[index])
+        return type(self)(args, kwargs, self.positions.index_select(0, index))
 
     def form(self) -> Any:
         """Equal for chunks that differ only in their points."""
@@ -86,7 +91,7 @@ class Chunk:
 
     def width(self) -> int:
         """Input values for each point."""
-        return max(1, sum(int(np.prod(getattr(c, "shape", ())[1:])) for c in self.columns()))
+        return max(1, sum(math.prod(getattr(c, "shape", ())[1:]) for c in self.columns))
 
 
 type Selection = tuple[Chunk, Tensor]  # a chunk, and the rows of it that are wanted
@@ -100,7 +105,7 @@ def regroup(selections: Iterable[Selection], size: Callable[[Chunk], int]) -> It
         args, kwargs = held[0].args, held[0].kwargs
         if len(held) > 1:
             args, kwargs = map_columns(_join, *((part.args, part.kwargs) for part in held))
-        chunk = Chunk(args, kwargs, torch.cat([part.positions for part in held]))
+        chunk = Chunk(args, kwargs, joined([part.positions for part in held]))
         held.clear()
         return chunk
 

@@ -39,6 +39,8 @@ def close(a: Tensor, b: Tensor, tolerance: float = 1e-3) -> bool:
     """Whether two results agree, relative to their largest value."""
     if a.shape != b.shape or a.numel() == 0:
         return a.shape == b.shape
+    if a.equal(b):
+        return True
     if not a.is_cpu:  # Torch's convolutions there may round to TensorFloat-32.
         tolerance = max(tolerance, 0.02)
     if a.is_floating_point():
@@ -217,8 +219,11 @@ def _no_dropout(runner: Runner, probe: _Probe) -> ValueError:
 def discover(runner: Runner, points: Chunk, shared: bool) -> Findings:
     """Fills in `runner.knowledge`, from the first and last of `points`."""
     pair = points.take([0, 0])
-    two = _open_gates(runner, pair, *_learn_rates(runner, pair))
-    three = _Probe(runner, points.take([0, -1, -1]))
+    if runner.stock:
+        two = _Probe(runner, pair)
+    else:
+        two = _open_gates(runner, pair, *_learn_rates(runner, pair))
+    three = _Probe(runner, points.take([0, len(points) - 1, len(points) - 1]))
     calls = runner.knowledge.rates | two.calls
     runner.settings.check_names([site_name(p, i) for p, c in calls.items() for i in range(len(c))])
 

@@ -36,6 +36,7 @@ class Ensemble:
         seed: int,
         shared: bool,
         reference: MaskSource | None,
+        wanted: int | None,
     ) -> None:
         self._each = -(-samples // len(models))
         self._runners = [Runner(Borrowed(model), settings) for model in models]
@@ -43,7 +44,9 @@ class Ensemble:
         for i, runner in enumerate(self._runners):
             own = seeds.key(seed, f"member/{i}")
             with _borrowed(runner):
-                self.members.append(Sampler(runner, example, self._each, own, shared, reference))
+                self.members.append(
+                    Sampler(runner, example, self._each, own, shared, reference, wanted)
+                )
         if not any(member.findings.varies for member in self.members):
             self._each = 1
         self.samples = self._each * len(models)

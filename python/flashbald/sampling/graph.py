@@ -1,7 +1,7 @@
 """A recorded forward pass."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from flashbald.ops.kernels import CPU
 from flashbald.sampling.site import Site
 
 aten = torch.ops.aten
+_NESTS = list, tuple, dict
 _RESHAPES = {aten.reshape, aten.expand, aten.unflatten}
 
 
@@ -36,7 +37,8 @@ class Node:
     in_place: Any = None  # the variant that the model used, if that wrote to args[0]
 
     def sources(self) -> list["Node"]:
-        return [x for x in leaves((self.args, self.kwargs)) if isinstance(x, Node)]
+        given = (*self.args, *self.kwargs.values())
+        return [x for x in leaves(given) if type(x) is Node]
 
 
 @dataclass(frozen=True)
@@ -46,20 +48,26 @@ class PerPoint:
     factor: int
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from leaves(item)
-    else:
-        yield value
+def leaves(value: Any) -> list[Any]:
+    if not isinstance(value, _NESTS):
+        return [value]
+    found: list[Any] = []
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, _NESTS):
+            found += leaves(item)
+        else:
+            found.append(item)
+    return found
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if not isinstance(value, _NESTS):
+        return function(value)
     if isinstance(value, dict):
         return {name: map_leaves(function, item) for name, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return type(value)([map_leaves(function, item) for item in value])
-    return function(value)
+    return type(value)(
+        [map_leaves(function, x) if isinstance(x, _NESTS) else function(x) for x in value]
+    )
 
 
 @dataclass
@@ -109,8 +117,8 @@ def generalise(two: Graph, three: Graph) -> Graph | None:
     twin = dict(zip(two.inputs + two.nodes, three.inputs + three.nodes, strict=True))
 
     def merge(a: Any, b: Any, sizes: bool) -> Any:
-        others = list(leaves(b))
-        if len(others) != len(list(leaves(a))):
+        others = leaves(b)
+        if len(others) != len(leaves(a)):
             raise Untraceable
         other = iter(others)
 

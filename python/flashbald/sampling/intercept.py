@@ -6,6 +6,7 @@ has become one operator with a schema.
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -103,12 +104,14 @@ class Runner:
         self.model = model
         self.settings = settings
         self.knowledge = Knowledge()
+        self.stock = model.stock and not callable(settings.output)
 
     def run(self, chunk: Chunk, handler: Handler, dropout: bool = True) -> Pass:
         """One forward pass. The model may write to the chunk's tensors."""
         self.model.stack, self.model.callers = [], {}
         mode = _Operators(self, handler, dropout)
-        with turns.eager_pass(), torch._C._AutoDispatchBelowAutograd(), _Functions(handler), mode:
+        functions = nullcontext() if self.stock else _Functions(handler)
+        with turns.eager_pass(), torch._C._AutoDispatchBelowAutograd(), functions, mode:
             output = self.settings.pick_output(self.model.model(*chunk.args, **chunk.kwargs))
         return Pass(output, mode.calls, self.model.callers)
 

@@ -18,7 +18,6 @@ from flashbald.sampling.intercept import Runner
 from flashbald.sampling.options import Options, Settings
 from flashbald.sampling.pool import Pool
 from flashbald.sampling.sampler import Sampler
-from flashbald.sampling.signature import Signature
 from flashbald.sampling.site import MaskSource, Site
 
 Tensor = torch.Tensor
@@ -47,13 +46,20 @@ class Job:
     def pool(
         self, source: Any, exclude: Any = None, least: int = 0, start: int = 0, given: Any = None
     ) -> Pool:
-        return Pool(source, Signature(self.models[0]), exclude, least, start, given)
+        return Pool(source, self.models[0], exclude, least, start, given)
 
     @contextmanager
     def opened(self, pool: Pool) -> Iterator[tuple[Sampler | Ensemble, Iterator[Chunk]]]:
         batches = (selection for selection in pool if len(selection[1]))
         batch, rows = first = next(batches)
-        plan = batch.take(rows[:2]), self.samples, self.seed, self.shared, self.reference
+        plan = (
+            batch.take(rows[:2]),
+            self.samples,
+            self.seed,
+            self.shared,
+            self.reference,
+            pool.wanted,
+        )
         if len(self.models) > 1:
             with torch.no_grad():
                 ensemble = Ensemble(self.models, self.settings, *plan)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from flashbald import checks
 from flashbald.sampling.chunk import Chunk, Selection, columns
-from flashbald.sampling.signature import Signature
+from flashbald.sampling.signature import bind
 
 _DATASET_BATCH = 64
 
@@ -55,15 +55,16 @@ class Pool:
     def __init__(
         self,
         source: Any,
-        signature: Signature,
+        model: torch.nn.Module,
         exclude: Any = None,
         least: int = 0,
         start: int = 0,
         given: Any = None,
     ) -> None:
-        self._signature = signature
-        self._exclude = checks.exclusions(exclude)
-        self._given = checks.exclusions(given, "given")  # These are read, excluded or not.
+        self._model = model
+        self._exclude = None if exclude is None else checks.exclusions(exclude)
+        # These are read, excluded or not.
+        self._given = None if given is None else checks.exclusions(given, "given")
         self._least = least
         self._start = start
         self.size: int | None = None
@@ -100,11 +101,14 @@ class Pool:
         return checks.candidates(size, self._exclude, self._least, self._given)
 
     def _from_arrays(self, arrays: Any) -> Iterator[Selection]:
-        args, kwargs = self._signature.bind(arrays, labelled=False)
+        args, kwargs = bind(self._model, arrays, labelled=False)
         size = _length((args, kwargs))
         rows = self._measure(size)
-        self.wanted = len(rows)
-        return iter([(Chunk(args, kwargs, self._start + torch.arange(size, device="cpu")), rows)])
+        self.wanted, positions = (
+            len(rows),
+            torch.arange(self._start, self._start + size, device="cpu"),
+        )
+        return iter([(Chunk(args, kwargs, positions), rows)])
 
     def _from_loader(self, loader: data.DataLoader[Any]) -> Iterator[Selection]:
         """Keeps how the loader makes batches, but not its order or its dropping of the last one."""
@@ -124,7 +128,7 @@ class Pool:
         ordered = data.DataLoader(dataset, batch_sampler=(g.tolist() for g in groups), **kept)
 
         def select(batch: Any, group: torch.Tensor) -> Selection:
-            args, kwargs = self._signature.bind(batch, labelled=True)
+            args, kwargs = bind(self._model, batch, labelled=True)
             if (size := _length((args, kwargs))) != len(group):
                 raise ValueError(
                     f"the loader made a batch of {size} from {len(group)} points; "
@@ -137,11 +141,11 @@ class Pool:
     def _from_stream(self, batches: Iterable[Any]) -> Iterator[Selection]:
         excluded, given = (
             points.nonzero()[:, 0] if points.dtype == torch.bool else points.sort()[0]
-            for points in (self._exclude, self._given)
+            for points in map(checks.exclusions, (self._exclude, self._given))
         )
         excluded, size = excluded[~torch.isin(excluded, given)], 0
         for batch in batches:
-            args, kwargs = self._signature.bind(batch, labelled=True)
+            args, kwargs = bind(self._model, batch, labelled=True)
             if not (count := _length((args, kwargs))):
                 continue
             first, last = torch.searchsorted(excluded, excluded.new_tensor([size, size + count]))

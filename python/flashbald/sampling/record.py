@@ -128,7 +128,7 @@ class Recorder(Handler):
             return x
         storage = x.untyped_storage()
         if storage not in self._writes:
-            constant = aten.alias(x)  # Ours to point elsewhere if the model overwrites x.
+            constant = aten.alias.default(x)  # Ours to point elsewhere if the model overwrites x.
             self._constants.setdefault(id(storage), []).append(constant)
             return constant
         node, writes = self._bound.get(x, (None, None))

@@ -45,6 +45,7 @@ class Sampler:
     Args:
         example: some points to probe the model with.
         reference: a source of masks to use, in a plain loop, instead of the kernels.
+        wanted: how many points there will be, if that is known.
 
     Attributes:
         looping: why the model runs at level 1, if it does.
@@ -58,7 +59,8 @@ class Sampler:
         samples: int,
         seed: int,
         shared: bool,
-        reference: MaskSource | None = None,
+        reference: MaskSource | None,
+        wanted: int | None,
     ) -> None:
         self._runner = runner
         self.samples = samples
@@ -68,14 +70,14 @@ class Sampler:
         self.findings = self._discover(example)
         self.looping = "this is the reference" if reference else None
         self.obstacles: dict[str, str] = {}
-        self._checked = False
+        self._checked = runner.stock
         example = self._place(example)
         self._form, self._width = example.form(), example.width()
         on_cpu = all(x.is_cpu for x in example.tensors())
         self._budget = _CPU_BUDGET if on_cpu else _DEVICE_BUDGET
         self._general = None if reference else self.findings.graph
         self._replays: dict[int, Replay] = {}
-        self._points = self._choose_points(_MOST_POINTS if on_cpu else 16 * _MOST_POINTS)
+        self._points = self._choose_points(_MOST_POINTS if on_cpu else 16 * _MOST_POINTS, wanted)
 
     @property
     def sites(self) -> list[Site]:
@@ -112,13 +114,16 @@ class Sampler:
 
     def _place(self, chunk: Chunk) -> Chunk:
         model = self._runner.model
+        if not self._cast and all(x.device == model.device for x in chunk.tensors()):
+            return chunk
         return chunk.map(
             lambda x: x.to(
                 model.device, model.dtype if self._cast and x.is_floating_point() else None
             )
         )
 
-    def _choose_points(self, most: int) -> int:
+    def _choose_points(self, most: int, wanted: int | None) -> int:
+        most = min(most, max(wanted or most, 2))
         point_bytes, fewest = self.findings.point_bytes, _FEWEST_POINTS
         if self._general:  # Values inside fused stacks take no memory.
             graph = self._replay_for(most).graph
@@ -128,7 +133,7 @@ class Sampler:
                 allowed = _CPU_WORK if stacks[0].device.type == "cpu" else _DEVICE_WORK
                 most, fewest = min(most, int(allowed / max(work * self.samples, 1))), _BLOCK
         points = max(fewest, min(most, self._budget // point_bytes))
-        return points // _BLOCK * _BLOCK or points
+        return points if points == wanted else points // _BLOCK * _BLOCK or points
 
     def _compile(self, graph: Graph, points: int) -> Replay:
         graph, self.obstacles = fuse(narrow(graph), points, self._shared)

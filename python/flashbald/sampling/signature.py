@@ -10,6 +10,7 @@ from torch import nn
 from flashbald.sampling.chunk import is_column
 
 LABELS = ("label", "labels")
+type Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def _column(name: str, value: Any) -> Any:
@@ -24,7 +25,7 @@ def _column(name: str, value: Any) -> Any:
         raise ValueError(f"the pool's {name!r} has rows of unequal length; pad them") from None
 
 
-class Signature:
+class _Signature:
     def __init__(self, model: nn.Module) -> None:
         every = inspect.signature(model.forward).parameters.values()
         named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -34,12 +35,9 @@ class Signature:
         self._any_keyword = any(p.kind == p.VAR_KEYWORD for p in every)
         self._any_positional = any(p.kind == p.VAR_POSITIONAL for p in every)
 
-    def bind(self, batch: Any, labelled: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The model's arguments. `labelled` says that a tuple may end in labels."""
+    def bind(self, batch: Any, labelled: bool) -> Arguments:
         if isinstance(batch, Mapping):
             return self._bind_mapping({name: _column(name, batch[name]) for name in batch})
-        if is_column(batch) or not isinstance(batch, (tuple, list)):
-            return (_column("batch", batch),), {}
         if not labelled:
             return tuple(batch if self._any_positional else batch[: len(self._positional)]), {}
         count = max(1, sum(p.name in self._required for p in self._positional))
@@ -53,7 +51,7 @@ class Signature:
             )
         return tuple(batch[:count]), {}
 
-    def _bind_mapping(self, batch: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _bind_mapping(self, batch: dict[str, Any]) -> Arguments:
         if len(self._required) == 1 and not self._required & batch.keys():
             return (batch,), {}
         return (), {
@@ -62,3 +60,10 @@ class Signature:
             if name in self._required
             or (name not in LABELS and (self._any_keyword or name in self._names))
         }
+
+
+def bind(model: nn.Module, batch: Any, labelled: bool) -> Arguments:
+    """The model's arguments. `labelled` says that a tuple may end in labels."""
+    if is_column(batch) or not isinstance(batch, (Mapping, tuple, list)):
+        return (_column("batch", batch),), {}
+    return _Signature(model).bind(batch, labelled)

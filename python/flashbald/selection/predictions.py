@@ -129,12 +129,15 @@ class Predictions:
         rows = self._rows_of(points)
         if self._in_place is not None:
             return self._in_place.index_select(0, rows.to(self.device))
-        if isinstance(self._values, torch.Tensor):
-            copy = self._values[rows.to(self._values.device)]
-            return (copy if copy.dtype in DTYPES else copy.float()).to(self.device)
+        on_host = isinstance(self._values, np.ndarray)
+        return self._copied(rows.cpu().numpy() if on_host else rows.to(self._values.device))
+
+    def _copied(self, rows: Any) -> torch.Tensor:
+        some = self._values[rows]
+        if isinstance(some, torch.Tensor):
+            return (some if some.dtype in DTYPES else some.float()).to(self.device)
         dtype = np.float64 if self.precise else np.float32
-        array = self._values[rows.cpu().numpy()].astype(dtype, order="C", copy=False)
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(np.require(some, dtype, "CAWE")).to(self.device)
 
     def probabilities(self, points: torch.Tensor) -> torch.Tensor:
         """[points, T, C] in float64."""
@@ -154,8 +157,16 @@ class Predictions:
         if self._in_place is None or self.home != self.device:
             size = min(size, _PIECE_COPIED // values)
         size = max(16, size // 64 * 64 or size)
-        if points is None and self._rows is None and self._in_place is not None:
-            for some in arrays.split(self._in_place, size):
+        if points is None and self._rows is None:
+            runs = (
+                (
+                    self._copied(slice(first, first + size))
+                    for first in range(0, len(self) or 1, size)
+                )
+                if self._in_place is None
+                else arrays.split(self._in_place, size)
+            )
+            for some in runs:
                 yield ops.Points(some, None, self.are_probabilities)
             return
         for piece in arrays.split(self.everyone() if points is None else points, size):
