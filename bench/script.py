@@ -12,7 +12,7 @@ def main(arguments: list[str]) -> None:
     command, path = arguments
     x = np.load(path)["arr_0"] if path.endswith(".npz") else np.load(path)
     scores = plain.bald(torch.from_numpy(x.astype(np.float32, copy=False)))
-    print(*(scores if command == "score" else scores.topk(10).indices).tolist(), sep="\n")
+    print("\n".join(map(str, (scores if command == "score" else scores.topk(10).indices).tolist())))
 
 
 if __name__ == "__main__":

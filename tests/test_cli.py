@@ -22,6 +22,7 @@ SAVERS = {
     "big-endian.npy": lambda path: np.save(path, POOL.numpy().astype(">f8")),
     "fortran.npy": lambda path: np.save(path, np.asfortranarray(POOL)),
     "plain.npz": lambda path: np.savez(path, POOL),
+    "odd.npz": lambda path: np.savez(path, é=np.asfortranarray(POOL.numpy().astype(">f4"))),
     "compressed.npz": lambda path: np.savez_compressed(path, logits=POOL),
     "plain.safetensors": lambda path: save_file({"logits": POOL.contiguous()}, path),
 }
@@ -98,6 +99,15 @@ def test_a_header_that_claims_a_huge_shape_is_refused(run, tmp_path):
         archive.write(tmp_path / "huge.npy", "huge.npy")
     assert "truncated" in run("score", tmp_path / "huge.npy")[2]
     assert "its header claims shape" in run("score", tmp_path / "huge.npz")[2]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_archive_is_refused(run, tmp_path, save):
+    save(path := tmp_path / "pool.npz", POOL)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    assert run("score", path)[:2] == (1, "")
 
 
 def test_nothing_is_unpickled(run, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import flashbald as fb
 from flashbald import reference
 from flashbald.selection.methods import SCORE_NAMES
-from pools import ensemble, noise, seeds
+from pools import edges, ensemble, noise, seeds
 
 
 @given(known=st.lists(st.integers(0, 6), max_size=3), point=st.integers(0, 6), seed=seeds)
@@ -77,6 +77,28 @@ def test_one_logit_is_two_classes():
     assert_close(fb.score(z[..., 0].numpy(), head="sigmoid"), expected)
     certain = torch.tensor([[math.inf, -math.inf]])
     assert float(fb.score(certain, head="sigmoid")) == pytest.approx(math.log(2))
+
+
+@given(
+    shape=st.tuples(edges(most=33), edges(2), edges(most=33)),
+    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    method=st.sampled_from(SCORE_NAMES),
+    scale=st.sampled_from([2, 200]),
+    probabilities=st.booleans(),
+)
+def test_sigmoid_scores_at_every_width(backend, shape, dtype, method, scale, probabilities):
+    z = noise(*shape, scale=scale) + 2
+    values = (z.sigmoid() if probabilities else z).to(dtype)
+    options = {"head": "sigmoid", "reduce": "none", "kind": "probs" if probabilities else "logits"}
+    found = fb.score(values, method, **options).double()
+    assert_close(found, reference.score(values.double(), method, **options), atol=2e-5, rtol=0)
+
+
+def test_a_sigmoid_probability_above_one_is_named():
+    p = torch.rand(4, 3, 20)
+    p[2, 1, 7] = 1.5
+    with pytest.raises(ValueError, match=r"negative probability in row 2 \(sample 1\)"):
+        fb.score(p, head="sigmoid", kind="probs")
 
 
 def test_padding_changes_nothing():

@@ -271,3 +271,25 @@ def test_explain_says_why_a_site_is_not_fused():
 def test_bad_input_names_its_cause(model, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fb.acquire(model, X, 2, **options)
+
+
+@pytest.mark.parametrize("how", ["hook", "forward", "output", "subclass"])
+def test_torchs_layers_with_a_users_code_are_probed_in_full(how):
+    """Each adds a step that a recording cannot see."""
+
+    def outside(x):
+        return torch.from_numpy(x.numpy() ** 2)
+
+    class Outside(nn.Identity):
+        def forward(self, x):
+            return outside(x)
+
+    model = nn.Sequential(nn.Dropout(0.5), Outside() if how == "subclass" else nn.Identity())
+    expected = fb.sample(model[:1], X, 4, seed=0) ** 2
+    if how == "hook":
+        model[1].register_forward_hook(lambda module, args, x: outside(x))
+    if how == "forward":
+        model[1].forward = outside
+    assert_close(
+        fb.sample(model, X, 4, seed=0, output=outside if how == "output" else None), expected
+    )

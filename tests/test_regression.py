@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import flashbald as fb
 from flashbald import reference, regression
 from networks import mlp
-from pools import seeds
+from pools import edges, seeds
 
 FIELDS = "mean", "aleatoric", "epistemic", "variance"
 
@@ -169,3 +169,17 @@ def test_bad_targets_and_zero_noise():
         regression.log_likelihood(torch.zeros(5, 4), torch.zeros(5), 0)
     with pytest.raises(ValueError, match="past the limit"):
         regression.covariance(torch.zeros(1).expand(2, 2, 2**16), 1)
+
+
+@given(
+    shape=st.tuples(edges(most=9), edges(), edges() | st.sampled_from([256, 257, 600])),
+    dtype=st.sampled_from([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    order=st.permutations(range(3)),
+)
+def test_moments_in_every_layout(backend, shape, dtype, order):
+    outputs = (torch.randn(shape) + 30).to(dtype)
+    stored = outputs.permute(order).contiguous().permute([order.index(i) for i in range(3)])
+    expected = reference.regression.moments(outputs, 0.5)
+    assert_same_moments(regression.moments(stored, 0.5), expected, rtol=1e-6, atol=0)
+    across = reference.regression.covariance(outputs, 0.5)
+    assert_close(regression.covariance(stored, 0.5).double(), across, rtol=0, atol=1e-4)

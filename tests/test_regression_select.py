@@ -2,6 +2,7 @@
 
 import math
 from contextlib import nullcontext
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -91,6 +92,29 @@ def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
     expected = regression.select(outputs, 60, 1e-6)
     monkeypatch.setitem(selection._HELD, "cpu", 500)
     assert regression.select(outputs, 60, 1e-6).indices.equal(expected.indices)
+
+
+@pytest.mark.parametrize("setting", ["autocast", "mkldnn", "cuda"])
+def test_torchs_precision_settings_change_nothing(setting, request):
+    outputs = (torch.randn(3000, 4) @ torch.randn(4, 40)).tanh()
+    wide = outputs.view(3000, 20, 2)
+    expected, across = regression.select(outputs, 30, 1e-3), regression.covariance(wide, 0.1)
+    if setting != "autocast":
+        matmul = getattr(torch.backends, setting).matmul
+        request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+        matmul.fp32_precision = "tf32"
+    with few_leaders(), torch.autocast("cpu", enabled=setting == "autocast"):
+        assert regression.select(outputs, 30, 1e-3).indices.equal(expected.indices)
+        assert_close(regression.covariance(wide, 0.1), across)
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_variance_past_float64_is_refused(pruned, width):
+    outputs = torch.randn(40, 6, width).double()
+    outputs[7] *= 1e200
+    with few_leaders() if pruned else nullcontext(), pytest.raises(ValueError, match="too large"):
+        regression.select(outputs, 3, 1.0)
 
 
 def test_other_methods():

@@ -137,7 +137,7 @@ class Predictions:
         if isinstance(some, torch.Tensor):
             return (some if some.dtype in DTYPES else some.float()).to(self.device)
         dtype = np.float64 if self.precise else np.float32
-        return torch.from_numpy(np.require(some, dtype, "CAWE")).to(self.device)
+        return torch.from_numpy(np.require(some, dtype, ("C", "A", "W"))).to(self.device)
 
     def probabilities(self, points: torch.Tensor) -> torch.Tensor:
         """[points, T, C] in float64."""
