@@ -132,3 +132,8 @@ def test_bad_items(options, message):
     tokens[2, 1, 3, 0] = math.nan
     with pytest.raises(ValueError, match=message):
         fb.score(tokens, **options)
+
+
+def test_a_sigmoid_head_needs_two_samples():
+    with pytest.raises(ValueError, match="T=1 samples"):
+        fb.score(torch.randn(3, 1), head="sigmoid")

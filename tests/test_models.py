@@ -293,3 +293,13 @@ def test_torchs_layers_with_a_users_code_are_probed_in_full(how):
     assert_close(
         fb.sample(model, X, 4, seed=0, output=outside if how == "output" else None), expected
     )
+
+
+def test_a_pool_with_channels_last_keeps_them_last():
+    class Viewer(nn.Dropout):
+        def forward(self, x):
+            return super().forward(x.permute(0, 2, 3, 1).view(len(x), -1))
+
+    pool = torch.randn(5, 3, 4, 4).to(memory_format=torch.channels_last)
+    expected = fb.sample(nn.Dropout(), pool.permute(0, 2, 3, 1).flatten(1), 3, seed=0)
+    assert_close(fb.sample(Viewer(), pool, 3, seed=0), expected)

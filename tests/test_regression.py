@@ -183,3 +183,7 @@ def test_moments_in_every_layout(backend, shape, dtype, order):
     assert_same_moments(regression.moments(stored, 0.5), expected, rtol=1e-6, atol=0)
     across = reference.regression.covariance(outputs, 0.5)
     assert_close(regression.covariance(stored, 0.5).double(), across, rtol=0, atol=1e-4)
+
+
+def test_a_variance_past_float64_is_infinite():
+    assert regression.moments(torch.randn(4, 10).double() * 1e200, 0.1).epistemic.isposinf().all()

@@ -95,3 +95,18 @@ def test_the_order_of_axes_in_memory_changes_no_bit(backend, dtype, order):
     assert fb.bald(stored).equal(fb.bald(x))
     batches = [fb.select(values, 3, exclude=[20], seed=0) for values in (stored, x)]
     assert batches[0].gains.equal(batches[1].gains)
+
+
+def test_the_worst_sum_is_named():
+    p = torch.randn(20, 3, 4).softmax(-1)
+    p[5], p[9] = p[5] * 0.99, p[9] / 2
+    with pytest.raises(ValueError, match=r"row 9 miss a sum of 1 by 0\.5"):
+        fb.bald(p)
+
+
+def test_a_gradient_of_zeros_that_has_no_memory():
+    x = torch.randn(5, 3, 4, requires_grad=True)
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert not fb.bald(zeros, kind="logits").any()
+    assert not fb.regression.moments(zeros, 1).epistemic.any()
+    assert not fb.masked_linear(zeros, torch.ones(2, 4), p=0.5, samples=3).any()

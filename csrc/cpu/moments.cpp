@@ -1,5 +1,6 @@
 // Means and variances over samples. Sums are in float64, and of differences from the first sample,
 // so they stay accurate far from zero.
+#include "common/regression.h"
 #include "cpu/operators.h"
 #include "cpu/parallel.h"
 
@@ -43,8 +44,7 @@ class Summer {
     const double shift = sum * share_;
     if (args_.mean) {
       args_.mean[point * points_.classes + output] = origin + shift;
-      args_.variance[point * points_.classes + output] =
-          not_negative(squares * share_ - shift * shift);
+      args_.variance[point * points_.classes + output] = variance_of(shift, squares * share_);
     }
     return shift;
   }

@@ -1,5 +1,5 @@
 // Greedy picks for regression. Each takes one pass, which conditions a row and measures it again.
-#include "common/pivots.h"
+#include "common/regression.h"
 
 #include "cpu/operators.h"
 #include "cpu/parallel.h"

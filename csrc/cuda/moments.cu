@@ -1,5 +1,6 @@
 // Means and variances over samples. Sums are in float64, and of differences from the first sample,
 // so they stay accurate far from zero.
+#include "common/regression.h"
 #include "cuda/operators.h"
 #include "cuda/parallel.h"
 
@@ -28,7 +29,7 @@ __device__ void summarise(const MomentsArgs& args, const Source* data, int64_t j
   if (job >= total) return;
   if (args.mean && member == 0) {
     args.mean[i] = origin + shift;
-    args.variance[i] = not_negative(squares * share - shift * shift);
+    args.variance[i] = variance_of(shift, squares * share);
   }
   for (int64_t t = member; args.centred && t < samples; t += Team) {
     const double value = double(from[t * points.sample_stride]) - origin - shift;
@@ -52,9 +53,9 @@ void run(const MomentsArgs args, const Context& context) {
 
 }  // namespace
 
-// Neighbouring lanes read neighbouring values.
+// Neighbouring lanes write neighbouring values, or else read them.
 void moments(const MomentsArgs& args, const Context& context) {
-  args.points.sample_stride <= 2 ? run<8>(args, context) : run<1>(args, context);
+  args.centred || args.points.sample_stride <= 2 ? run<8>(args, context) : run<1>(args, context);
 }
 
 }  // namespace flashbald::gpu

@@ -1,5 +1,5 @@
 // Greedy picks for regression. All of them are queued at once, and those after a stop do nothing.
-#include "common/pivots.h"
+#include "common/regression.h"
 #include "cuda/operators.h"
 #include "cuda/parallel.h"
 

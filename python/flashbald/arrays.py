@@ -19,6 +19,8 @@ def viewed(array: np.ndarray) -> Tensor | None:
 
 def plain(tensor: Tensor) -> Tensor:
     """Without autograd, and with the values that its memory shows."""
+    if tensor._is_zerotensor():  # Some gradients are, and have no memory.
+        return tensor.detach().clone()
     return tensor.detach().resolve_neg() if tensor.requires_grad or tensor.is_neg() else tensor
 
 

@@ -21,6 +21,11 @@ def normalised(values: Tensor, probabilities: bool) -> Tensor:
     return values / values.sum(-1, keepdim=True)
 
 
+def drift(values: Tensor) -> Tensor:
+    """How far each point's worst row of probabilities is from a sum of 1."""
+    return (values.clamp_min(0).sum(-1) - 1).abs().amax(1)
+
+
 def _unanimous(p: Tensor) -> Tensor:
     """Which points have the same prediction in every sample."""
     return (p == p[:, :1]).flatten(1).all(1)

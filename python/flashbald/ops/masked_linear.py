@@ -49,6 +49,11 @@ def masked_linear(
     return out
 
 
+def _holds_its_values(t: Tensor) -> bool:
+    ordinary = type(t) in (Tensor, torch.nn.Parameter) and t.layout == torch.strided
+    return ordinary and not (t.is_meta or t.is_neg() or t._is_zerotensor())
+
+
 def _unwatched(*operands: Tensor | None) -> bool:
     """Whether nothing traces, transforms or differentiates a call on these."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
@@ -59,9 +64,7 @@ def _unwatched(*operands: Tensor | None) -> bool:
         or torch._C._len_torch_dispatch_stack()
         or torch.autograd.forward_ad._current_level >= 0
         or torch.overrides.has_torch_function(given)
-        or any(
-            type(t) not in (Tensor, torch.nn.Parameter) or t.is_meta or t.is_neg() for t in given
-        )
+        or not all(map(_holds_its_values, given))
         or (learning and any(t.requires_grad for t in given))
     )
 

@@ -27,7 +27,7 @@ def _by_torch(points: Points, score: str, tolerance: float) -> tuple[Tensor, Odd
     p = formulas.normalised(values, points.probabilities)
     odd = [~p.isfinite()]
     if points.probabilities:
-        drift = values.clamp_min(0).sum(-1).sub_(1).abs_()
+        drift = formulas.drift(values)[:, None]
         odd += [values < -tolerance, values > 1 + tolerance, drift > tolerance]
     found = (x.flatten(1).any(1).cpu().nonzero() for x in odd)
     firsts = [int(x[0]) if len(x) else len(p) for x in found] + [len(p)] * (4 - len(odd))

@@ -40,7 +40,7 @@ def columns(value: Any) -> list[Any]:
 
 def _take(column: Any, rows: Tensor) -> Any:
     if isinstance(column, Tensor):
-        return plain(column).index_select(0, rows if column.is_cpu else rows.to(column.device))
+        return plain(column)[rows]  # Unlike index_select, this keeps channels last.
     if isinstance(column, np.ndarray) and column.dtype.kind in "biufc":
         native = column.dtype.newbyteorder("=")
         return torch.from_numpy(column[rows.numpy()].astype(native, order="C", copy=False))

@@ -104,7 +104,7 @@ def _scores(
     """Of the real labels."""
     if block.shape[-1] == 1:
         kind = kind or "probs"
-        if block.is_cpu and block.dtype in DTYPES and kind != "log_probs":
+        if block.is_cpu and block.dtype in DTYPES and kind != "log_probs" and block.shape[-2] > 1:
             offsets = _offsets(block) if real is None else _offsets(block)[real]
             points = ops.Points(_points(block), offsets, kind == "probs")
             scores, odd = ops.survey(points, method, block.itemsize == 8, sum_tolerance(block))

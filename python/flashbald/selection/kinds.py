@@ -72,8 +72,7 @@ def fault(point: torch.Tensor, row: int, probabilities: bool, tolerance: float) 
     )
 
 
-def ambiguity(point: torch.Tensor, row: int) -> AmbiguousKind:
-    drift = float(point.clamp_min(0).sum(-1).sub_(1).abs_().max())
+def ambiguity(row: int, drift: float) -> AmbiguousKind:
     return AmbiguousKind(
         f"every prediction is between 0 and 1, but those of row {row} miss a sum of 1 by "
         f'{drift:.2g}. Pass kind="probs" to normalise them, or kind="logits"'

@@ -188,29 +188,30 @@ class Predictions:
         return self._settled(partial(ops.means, precise=self.precise), False)
 
     def _settled(self, operator: _Surveyor, progress: bool) -> torch.Tensor:
-        results, drifter = self._pass(operator, progress)
+        results, drifts = self._pass(operator, progress)
         logits = not all(self.shards.gather(self.are_probabilities))
         if results is None or (logits and self.are_probabilities):
             self.are_probabilities = False
-            results, drifter = self._pass(operator, progress)
-        if drifter is not None:
-            raise ambiguity(self._values_of(drifter), self.position(drifter))
+            results, drifts = self._pass(operator, progress)
+        if drifts:
+            some = self.everyone().split(max(1, _PIECE_COPIED // (self.samples * self.classes)))
+            worst, point = torch.cat([formulas.drift(self.take(x).float()) for x in some]).max(0)
+            raise ambiguity(self.position(int(point)), float(worst))
         assert results is not None
         return results
 
-    def _pass(self, operator: _Surveyor, progress: bool) -> tuple[torch.Tensor | None, int | None]:
-        """The results, or None if probabilities turn out to be logits. Then the first point, if
-        there is one, whose sums cast doubt on a guess that they are probabilities."""
-        parts, drifter, done = [], None, 0
+    def _pass(self, operator: _Surveyor, progress: bool) -> tuple[torch.Tensor | None, bool]:
+        """The results, or None if probabilities turn out to be logits. Then whether sums
+        cast doubt on a guess that they are probabilities."""
+        parts, drifts, done = [], False, 0
         guessed = self.are_probabilities and self.kind is None
         with bar(progress, "scoring", len(self), "point") as advance:
             for piece in self.pieces(None):
                 part, odd = operator(piece, tolerance=self._tolerance)
                 if guessed and min(odd.below_zero, odd.above_one) < piece.size:
                     self.are_probabilities = False
-                    return None, None
-                if guessed and drifter is None and odd.drifting < piece.size:
-                    drifter = done + odd.drifting
+                    return None, False
+                drifts |= guessed and odd.drifting < piece.size
                 if (first := min(odd.invalid, odd.below_zero)) < piece.size:
                     point, row = self._values_of(done + first), self.position(done + first)
                     if not guessed or point.isnan().any():  # Otherwise zeros, which may be logits.
@@ -218,7 +219,7 @@ class Predictions:
                 parts.append(part)
                 done += piece.size
                 advance(piece.size)
-        return arrays.joined(parts), drifter
+        return arrays.joined(parts), drifts
 
     def _values_of(self, point: int) -> torch.Tensor:
         return self.take(torch.tensor([point], device=self.home))[0].cpu().double()

@@ -1,4 +1,4 @@
-// The arithmetic of one greedy pick for regression.
+// The arithmetic of a variance, and of one greedy pick for regression.
 #pragma once
 
 #include <cmath>
@@ -6,6 +6,11 @@
 #include "common/args.h"
 
 namespace flashbald {
+
+// From the mean and the mean square of some differences. An overflow stays infinite.
+FB_INLINE double variance_of(double mean, double square) {
+  return square < double(INFINITY) ? not_negative(square - mean * mean) : square;
+}
 
 // Stands for the variance of a row that has been picked.
 inline constexpr double kPicked = -1;
