@@ -116,8 +116,15 @@ def log_likelihood(outputs: Any, targets: Any, noise: Any) -> Tensor:
     targets = matching(targets, (points, *rest)).to(given.home)
     out = torch.empty(points, dtype=given.dtype, device=given.home)
     for rows in blocks(given.values):
-        variance, errors = given.noise(rows), given.means(rows).sub_(targets[rows, None])
-        terms = errors.square_().div_(variance).add_((2 * math.pi * variance).log())
-        densities = -0.5 * terms.reshape(len(terms), samples, -1).sum(2)
-        out[rows] = densities.logsumexp(1) - math.log(samples)
+        squares = given.means(rows).sub_(targets[rows, None]).square_()
+        if given.level is None:
+            variance = given.noise(rows)
+            terms, scale = squares.div_(variance).add_((2 * math.pi * variance).log()), 1.0
+            constant = 0.0
+        else:
+            terms, scale = squares, given.level
+            constant = given.width * math.log(2 * math.pi * given.level) / 2
+        terms = terms.reshape(len(terms), samples, -1)
+        densities = (terms.sum(2) if given.width > 1 else terms[..., 0]).div_(-2 * scale)
+        out[rows] = densities.logsumexp(1) - (math.log(samples) + constant)
     return out
