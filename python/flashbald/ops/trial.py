@@ -10,7 +10,7 @@ from flashbald.ops.layers import Linear, Slide, Step, conv_stack, linear_stack
 from flashbald.ops.points import Points
 from flashbald.ops.random import keep_mask, uniforms
 from flashbald.ops.regression import centred, pivots
-from flashbald.ops.scoring import scores
+from flashbald.ops.scoring import scores, survey
 
 Tensor = torch.Tensor
 
@@ -31,6 +31,12 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     for precise in False, True:
         yield "scores", scores(points, "bald", precise)
         yield "gains", gains(points, mass, 0.0, precise)
+    yield (
+        "scores",
+        torch.tensor(
+            survey(points._replace(probabilities=True), "bald", False, 0.1)[1], device="cpu"
+        ),
+    )
 
     yield "moments", (rows := centred(points, torch.float64).flatten(1)).clone()
     yield "pivots", torch.tensor(pivots(rows, 1, 2, 0, 0)[0], device="cpu")
