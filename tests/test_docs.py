@@ -1,14 +1,13 @@
-import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.torch import save_file
 
+from launch import LOOPBACK, torchrun
 from pools import ensemble
 
 ROOT = Path(__file__).parents[1]
@@ -64,8 +63,5 @@ def test_the_script_for_several_ranks_runs(tmp_path):
     script.write_text(
         f"{setup}{blocks(page, 'py')[0]}print(len(batch))\ndist.destroy_process_group()"
     )
-    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"
-    rendezvous = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    out = subprocess.check_output([*torchrun, *rendezvous, script], env=env, timeout=300)
+    out = subprocess.check_output([*torchrun(2), script], env=LOOPBACK, timeout=300)
     assert out.count(b"10") == 2

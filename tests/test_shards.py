@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -6,14 +5,13 @@ from pathlib import Path
 
 import torch.distributed as dist
 
+from launch import LOOPBACK, torchrun
+
 SCRIPT = str(Path(__file__).with_name("sharded.py"))
-LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def test_three_ranks_pick_what_one_does_and_share_their_errors():
-    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"
-    rendezvous = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
-    command = *torchrun, *rendezvous, SCRIPT, "picks", "errors"
+    command = *torchrun(3), SCRIPT, "picks", "errors"
     result = subprocess.run(command, env=LOOPBACK, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr[-6000:]
 

@@ -143,8 +143,8 @@ def _forward(
     check_operands(x, weight, bias, samples)
     if not has_kernels(x.device) or x.dtype == torch.float64:
         with torch.autocast(x.device.type, enabled=False):
-            keep = _keep(key, p, [len(x), samples, x.shape[-1]], shared, x.device)
-            return F.linear(_by_sample(x) * (keep.to(x.dtype) * keep_scale(p)), weight, bias)
+            multiplier = _multiplier(x, torch.as_tensor(key, device="cpu"), p, samples, shared)
+            return F.linear(_by_sample(x) * multiplier, weight, bias)
     if shared and x.is_cpu and x.dtype == torch.bfloat16 and _pays_natively(x, weight):
         keep = _keep(key, p, [1, samples, x.shape[-1]], shared, x.device)[0]
         return _by_torch(_by_sample(x), weight, bias, keep, keep_scale(p))

@@ -31,12 +31,8 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     for precise in False, True:
         yield "scores", scores(points, "bald", precise)
         yield "gains", gains(points, mass, 0.0, precise)
-    yield (
-        "scores",
-        torch.tensor(
-            survey(points._replace(probabilities=True), "bald", False, 0.1)[1], device="cpu"
-        ),
-    )
+    _, odd = survey(points._replace(probabilities=True), "bald", False, 0.1)
+    yield "scores", torch.tensor(odd, device="cpu")
 
     yield "moments", (rows := centred(points, torch.float64).flatten(1)).clone()
     yield "pivots", torch.tensor(pivots(rows, 1, 2, 0, 0)[0], device="cpu")

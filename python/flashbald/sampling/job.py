@@ -52,14 +52,8 @@ class Job:
     def opened(self, pool: Pool) -> Iterator[tuple[Sampler | Ensemble, Iterator[Chunk]]]:
         batches = (selection for selection in pool if len(selection[1]))
         batch, rows = first = next(batches)
-        plan = (
-            batch.take(rows[:2]),
-            self.samples,
-            self.seed,
-            self.shared,
-            self.reference,
-            pool.wanted,
-        )
+        example = batch.take(rows[:2])
+        plan = example, self.samples, self.seed, self.shared, self.reference, pool.wanted
         if len(self.models) > 1:
             with torch.no_grad():
                 ensemble = Ensemble(self.models, self.settings, *plan)

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from flashbald import checks
 from flashbald.sampling.chunk import Chunk, Selection, columns
-from flashbald.sampling.signature import bind
+from flashbald.sampling.signature import Binder
 
 _DATASET_BATCH = 64
 
@@ -61,7 +61,7 @@ class Pool:
         start: int = 0,
         given: Any = None,
     ) -> None:
-        self._model = model
+        self._bind = Binder(model).bind
         self._exclude = None if exclude is None else checks.exclusions(exclude)
         # These are read, excluded or not.
         self._given = None if given is None else checks.exclusions(given, "given")
@@ -101,13 +101,11 @@ class Pool:
         return checks.candidates(size, self._exclude, self._least, self._given)
 
     def _from_arrays(self, arrays: Any) -> Iterator[Selection]:
-        args, kwargs = bind(self._model, arrays, labelled=False)
+        args, kwargs = self._bind(arrays, labelled=False)
         size = _length((args, kwargs))
         rows = self._measure(size)
-        self.wanted, positions = (
-            len(rows),
-            torch.arange(self._start, self._start + size, device="cpu"),
-        )
+        self.wanted = len(rows)
+        positions = torch.arange(self._start, self._start + size, device="cpu")
         return iter([(Chunk(args, kwargs, positions), rows)])
 
     def _from_loader(self, loader: data.DataLoader[Any]) -> Iterator[Selection]:
@@ -128,7 +126,7 @@ class Pool:
         ordered = data.DataLoader(dataset, batch_sampler=(g.tolist() for g in groups), **kept)
 
         def select(batch: Any, group: torch.Tensor) -> Selection:
-            args, kwargs = bind(self._model, batch, labelled=True)
+            args, kwargs = self._bind(batch, labelled=True)
             if (size := _length((args, kwargs))) != len(group):
                 raise ValueError(
                     f"the loader made a batch of {size} from {len(group)} points; "
@@ -145,7 +143,7 @@ class Pool:
         )
         excluded, size = excluded[~torch.isin(excluded, given)], 0
         for batch in batches:
-            args, kwargs = bind(self._model, batch, labelled=True)
+            args, kwargs = self._bind(batch, labelled=True)
             if not (count := _length((args, kwargs))):
                 continue
             first, last = torch.searchsorted(excluded, excluded.new_tensor([size, size + count]))

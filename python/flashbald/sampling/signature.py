@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,18 @@ class _Signature:
         }
 
 
-def bind(model: nn.Module, batch: Any, labelled: bool) -> Arguments:
-    """The model's arguments. `labelled` says that a tuple may end in labels."""
-    if is_column(batch) or not isinstance(batch, (Mapping, tuple, list)):
-        return (_column("batch", batch),), {}
-    return _Signature(model).bind(batch, labelled)
+class Binder:
+    """Inspects the model once, and only if a batch has several fields."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+
+    @cached_property
+    def _signature(self) -> _Signature:
+        return _Signature(self._model)
+
+    def bind(self, batch: Any, labelled: bool) -> Arguments:
+        """The model's arguments. `labelled` says that a tuple may end in labels."""
+        if is_column(batch) or not isinstance(batch, (Mapping, tuple, list)):
+            return (_column("batch", batch),), {}
+        return self._signature.bind(batch, labelled)

@@ -8,7 +8,7 @@ import torch
 from flashbald import ops
 from flashbald.arrays import blocks, floats, refuse
 from flashbald.ops.points import DTYPES
-from flashbald.selection.kinds import check_kind, sum_tolerance
+from flashbald.selection.kinds import check_kind, check_samples, sum_tolerance
 from flashbald.selection.methods import SCORE_NAMES
 from flashbald.selection.predictions import Predictions
 
@@ -102,9 +102,10 @@ def _scores(
     block: Tensor, real: Tensor | None, first: int, method: str, kind: str | None
 ) -> Tensor:
     """Of the real labels."""
+    check_samples(block.shape[-2])
     if block.shape[-1] == 1:
         kind = kind or "probs"
-        if block.is_cpu and block.dtype in DTYPES and kind != "log_probs" and block.shape[-2] > 1:
+        if block.is_cpu and block.dtype in DTYPES and kind != "log_probs":
             offsets = _offsets(block) if real is None else _offsets(block)[real]
             points = ops.Points(_points(block), offsets, kind == "probs")
             scores, odd = ops.survey(points, method, block.itemsize == 8, sum_tolerance(block))

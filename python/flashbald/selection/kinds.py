@@ -34,8 +34,7 @@ def as_array(predictions: Any, empty: bool = False) -> torch.Tensor | np.ndarray
     points, samples, classes = values.shape
     if points == 0 and not empty:
         raise ValueError("the pool is empty: predictions have 0 points")
-    if samples < 2:
-        raise ValueError(f"predictions have T={samples} samples; disagreement needs at least 2")
+    check_samples(samples)
     if classes < 2:
         raise ValueError(
             f"predictions have C={classes} classes; at least 2 are needed. "
@@ -43,6 +42,11 @@ def as_array(predictions: Any, empty: bool = False) -> torch.Tensor | np.ndarray
             "or pass torch.cat([torch.zeros_like(z), z], -1)"
         )
     return values
+
+
+def check_samples(samples: int) -> None:
+    if samples < 2:
+        raise ValueError(f"predictions have T={samples} samples; disagreement needs at least 2")
 
 
 def check_kind(kind: str | None) -> None:

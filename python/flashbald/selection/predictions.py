@@ -157,24 +157,22 @@ class Predictions:
         if self._in_place is None or self.home != self.device:
             size = min(size, _PIECE_COPIED // values)
         size = max(16, size // 64 * 64 or size)
-        if points is None and self._rows is None:
-            runs = (
-                (
-                    self._copied(slice(first, first + size))
-                    for first in range(0, len(self) or 1, size)
-                )
-                if self._in_place is None
-                else arrays.split(self._in_place, size)
-            )
-            for some in runs:
+        if points is not None or self._rows is not None:
+            points = self.everyone() if points is None else points
+            yield from map(self._piece, arrays.split(points, size))
+        elif self._in_place is not None:
+            for some in arrays.split(self._in_place, size):
                 yield ops.Points(some, None, self.are_probabilities)
-            return
-        for piece in arrays.split(self.everyone() if points is None else points, size):
-            if self._in_place is None:
-                yield ops.Points(self.take(piece), None, self.are_probabilities)
-            else:
-                rows = self._rows_of(piece).contiguous()
-                yield ops.Points(self._in_place, rows, self.are_probabilities)
+        else:
+            for first in range(0, len(self) or 1, size):
+                some = self._copied(slice(first, first + size))
+                yield ops.Points(some, None, self.are_probabilities)
+
+    def _piece(self, points: torch.Tensor) -> ops.Points:
+        if self._in_place is None:
+            return ops.Points(self.take(points), None, self.are_probabilities)
+        rows = self._rows_of(points).contiguous()
+        return ops.Points(self._in_place, rows, self.are_probabilities)
 
     def everyone(self) -> torch.Tensor:
         return torch.arange(len(self), device=self.home)
