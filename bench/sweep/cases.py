@@ -48,6 +48,7 @@ SECTIONS: dict[str, Cases] = {
     | _each(
         "select, top-k, b={:,}, {}",
         classification.top_k,
+        (10, S(100, 5, 2)),
         (10, S(100)),
         (1000, S(MILLION, 5, 2)),
         (1000, _SMALL),
@@ -71,18 +72,21 @@ SECTIONS: dict[str, Cases] = {
         ("rejection", _SMALL),
     ),
     "Regression": _each("regression.moments, {}", regression.moments, (S(100_000, 100, 1),))
-    | _each("regression.covariance, {}", regression.covariance, (_SMALL,))
+    | _each("regression.covariance, {}", regression.covariance, (_SMALL,), (S(3000, 57, 24),))
     | _each("regression.log_likelihood, {}", regression.log_likelihood, (S(100_000, 100, 1),))
     | _each(
         "regression.select, b={}, {}",
         regression.select,
         (10, S(1000, 100, 1)),
+        (10, S(10_000, 100, 1)),
+        (23, S(31_000, 61, 1)),
         (100, S(100_000, 100, 1)),
     ),
     "Forward passes": _each(
         "{}, {}",
         forward.run,
         ("sample", S(100, 5, 2)),
+        (forward.OWN_CLASS, S(100, 5, 2)),
         ("sample", S(100, 1000)),
         ("sample", S(1000, 20, 1000)),
         *(("sample", S(2000, 20, dtype=dtype)) for dtype in (bfloat16, float64)),

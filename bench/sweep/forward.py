@@ -12,10 +12,17 @@ from bench.suite import OURS
 from bench.sweep.shapes import PLAIN, Race, Shape
 from bench.timer import Entry
 
+OWN_CLASS = "sample, a class of the user's"
+
+
+class _Own(torch.nn.Sequential):
+    """A user's class may do anything, so it is probed more than torch's own layers are."""
+
 
 def run(name: str, shape: Shape) -> Race:
     """The loop is followed by top-k BALD or moments where ours is."""
     model = models.mlp([32, 256, 256, shape.C], 0.5).to(shape.dtype)
+    model = _Own(*model) if name == OWN_CLASS else model
     x, T = torch.randn(shape.N, 32, dtype=shape.dtype), shape.T
     found, expected = (m.sample(model, x[:50], 3, seed=0) for m in (fb, fb.reference))
     assert_close(found, expected, atol=max(1e-4, 8 * torch.finfo(shape.dtype).eps), rtol=0)
@@ -40,7 +47,7 @@ def run(name: str, shape: Shape) -> Race:
         ),
         "acquire": (lambda: fb.acquire(model, x, 10, method="bald", samples=T), top),
         "Campaign.ask": (ask, top),
-    }[name]
+    }["sample" if name == OWN_CLASS else name]
     return {OURS: Entry(ours), PLAIN: Entry(theirs)}
 
 
