@@ -147,10 +147,10 @@ void bind_operators(py::module_& m) {
                     Address variance, Address centred, bool precise) {
     b.moments({points, mean, variance, centred, precise}, context);
   });
-  def("pivots", [](const Backend& b, const Context& context, Address rows, Triple shape, double tie,
-                   double floor, int64_t most, Address picks, Address gains, Address learned) {
-    b.pivots({rows, shape[0], shape[1], shape[2], tie, floor, most, picks, gains, learned},
-             context);
+  def("pivots", [](const Backend& b, const Context& context, Points points, Address scales,
+                   int64_t stride, Address known, int64_t given, double tie, int64_t most,
+                   Address picks, Address gains, const Progress& progress) {
+    b.pivots({points, scales, stride, known, given, tie, most, picks, gains}, progress, context);
   });
   def("uniforms", [](const Backend& b, const Context& context, uint64_t key, int64_t count,
                      Address out) { b.uniforms({key, count, out}, context); });

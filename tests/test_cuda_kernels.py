@@ -83,15 +83,32 @@ def test_moments(cuda, shape, dtype, order):
 
 
 @settings(max_examples=15)
-@given(points=edges(9, 65), samples=edges(2, 33), held=st.sampled_from([1, 2**22]), seed=seeds)
-def test_regression_picks(cuda, points, samples, held, seed):
-    outputs = noise(points, samples, 1, seed)[..., 0]
-    outputs[5] = outputs[2]
-    expected = reference.regression.select(outputs, 9, 0.1)
-    with mock.patch.dict(selection._HELD, cuda=held):
-        found = fb.regression.select(outputs.to(cuda), 9, 0.1)
+@given(
+    shape=st.tuples(edges(16, 65), edges(2, 33), st.sampled_from([1, 1, 1, 2])),
+    known=st.sampled_from([0, 0, 1, 7]),
+    level=st.sampled_from([1e-4, 0.1]),
+    seed=seeds,
+)
+@example(shape=(600, 3, 1), known=0, level=0.1, seed=0)  # several blocks
+@example(shape=(20, 300, 1), known=2, level=0.1, seed=0)  # more samples than threads
+def test_regression_picks(cuda, shape, known, level, seed):
+    outputs = noise(*shape, seed) + 100
+    outputs[9] = outputs[8]
+    options = {"noise": level * torch.linspace(1, 2, shape[0]).round(), "given": range(known)}
+    expected = reference.regression.select(outputs, 9, **options)
+    with mock.patch.dict(selection._HELD, cuda=1):
+        found = fb.regression.select(outputs.to(cuda), 9, **options)
     assert found.indices.equal(expected.indices)
     assert_close(found.gains, expected.gains, atol=1e-9, rtol=1e-8)
+
+
+@pytest.mark.parametrize("known", [[], [7]])
+@pytest.mark.parametrize(("value", "cause"), [(1e200, "too large"), (math.nan, "in row 7")])
+def test_regression_refuses_what_is_not_finite(cuda, value, cause, known):
+    outputs = noise(40, 6, 1).double()
+    outputs[7] *= value
+    with pytest.raises(ValueError, match=cause):
+        fb.regression.select(outputs.to(cuda), 3, 1.0, given=known)
 
 
 @given(

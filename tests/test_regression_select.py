@@ -13,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import flashbald as fb
-from flashbald import reference, regression
+from flashbald import ops, reference, regression
 from flashbald.regression import selection
 from flashbald.regression.outputs import Outputs
 from flashbald.regression.posterior import Posterior
@@ -60,13 +60,53 @@ def test_bounds_hold(scale, noise, outputs, dtype, seed):
     values = (scale * torch.randn(60, 3) @ torch.randn(3, 12 * outputs)).view(60, 12, -1).to(dtype)
     points = torch.arange(60)
     posterior = Posterior(Outputs(values, noise * scale**2, True), points)
-    lowered = posterior.bounds(points)
     for pick in range(7):
-        assert posterior.pick(points[pick : pick + 1], 1, -math.inf)
-        if pick % 3:
-            posterior.lower(lowered)
-        for bounds in posterior.bounds(points), lowered:
-            assert (bounds >= posterior.gains(points) * (1 - 1e-9)).all()
+        assert (posterior.bounds(points) >= posterior.gains(points) * (1 - 1e-9)).all()
+        assert next(posterior.pick(points[pick : pick + 1], -math.inf))
+
+
+@settings(max_examples=100)
+@given(
+    shape=st.tuples(st.integers(60, 1500), st.integers(2, 37)),
+    scale=st.sampled_from([1e-25, 1, 1e25]),
+    noise=st.sampled_from([1e-12, 1e-6, 1, 1e12]),
+    offset=st.sampled_from([0, 0, 30, 1e9]),
+    dtype=st.sampled_from([torch.bfloat16, torch.float32, torch.float64]),
+    known=st.sampled_from([0, 1, 19]),
+    transposed=st.booleans(),
+    backend=st.sampled_from(ops.backends()),
+    seed=seeds,
+)
+def test_the_kernel_picks_as_if_every_point_followed_every_label(
+    shape, scale, noise, offset, dtype, known, transposed, backend, seed
+):
+    torch.manual_seed(seed)
+    smooth = (torch.randn(shape[0], 3) @ torch.randn(3, shape[1])).double().tanh()
+    values = (scale * (smooth + offset)).to(dtype)
+    values = values.T.contiguous().T if transposed else values
+    noise = noise * scale**2 * (0.1 + torch.rand(shape[0]).double())
+    with ops.using(backend):
+        batch = regression.select(values, 40, noise, given=range(known))
+    assert len({*batch.indices.tolist(), *range(known)}) == 40 + known
+    posterior, left = Posterior(Outputs(values, noise, True), None), torch.arange(shape[0])
+    for turn, point in enumerate([*range(known), *batch.indices.tolist()], -known):
+        best = float(posterior.gains(left).max())
+        _, gain = next(posterior.pick(torch.tensor([point]), -math.inf))
+        if turn >= 0:
+            assert [gain, float(batch.gains[turn])] == pytest.approx([best] * 2, rel=1e-7, abs=0)
+        left = left[left != point]
+
+
+def test_a_long_search_reports_progress_and_can_be_stopped():
+    def stop(picks):
+        raise KeyboardInterrupt(picks)
+
+    posterior, reports = Posterior(Outputs(torch.randn(20_000, 100), 0.1, True), None), []
+    posterior.pivots(600, reports.append)
+    assert len(reports) > 1
+    assert sum(reports) == 600
+    with pytest.raises(KeyboardInterrupt, match=str(reports[0])):
+        posterior.pivots(600, stop)
 
 
 def test_a_linear_model_matches_its_closed_form():
@@ -79,16 +119,18 @@ def test_a_linear_model_matches_its_closed_form():
     assert_close(batch.gains, torch.tensor([10, 5, 1.9]).double().log() / 2, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("rows", [torch.zeros(1, 6), torch.randn(1, 6)])
-def test_equal_points_go_in_order(rows):
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("row", [torch.zeros(6), torch.full([6], 0.1), torch.randn(6)])
+def test_equal_points_go_in_order(row, width):
     with few_leaders():
-        batch = regression.select(rows.expand(50, 6), 50, 0.1)
-    assert batch.indices.tolist() == list(range(50))
-    assert batch.information == pytest.approx(math.log1p(500 * float(rows.var(correction=0))) / 2)
+        batch = regression.select(row[:, None].expand(300, 6, width), 300, 0.1)
+    assert batch.indices.tolist() == list(range(300))
+    ratio = 3000 * width * float(row.var(correction=0))
+    assert batch.information == pytest.approx(math.log1p(ratio) / 2)
 
 
 def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
-    outputs = (torch.randn(3000, 4) @ torch.randn(4, 10)).tanh()
+    outputs = (torch.randn(3000, 4) @ torch.randn(4, 20)).tanh().view(3000, 10, 2)
     expected = regression.select(outputs, 60, 1e-6)
     monkeypatch.setitem(selection._HELD, "cpu", 500)
     assert regression.select(outputs, 60, 1e-6).indices.equal(expected.indices)
@@ -96,15 +138,14 @@ def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
 
 @pytest.mark.parametrize("setting", ["autocast", "mkldnn", "cuda"])
 def test_torchs_precision_settings_change_nothing(setting, request):
-    outputs = (torch.randn(3000, 4) @ torch.randn(4, 40)).tanh()
-    wide = outputs.view(3000, 20, 2)
-    expected, across = regression.select(outputs, 30, 1e-3), regression.covariance(wide, 0.1)
+    wide = (torch.randn(3000, 4) @ torch.randn(4, 40)).tanh().view(3000, 20, 2)
+    expected, across = regression.select(wide, 30, 1e-3), regression.covariance(wide, 0.1)
     if setting != "autocast":
         matmul = getattr(torch.backends, setting).matmul
         request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
         matmul.fp32_precision = "tf32"
     with few_leaders(), torch.autocast("cpu", enabled=setting == "autocast"):
-        assert regression.select(outputs, 30, 1e-3).indices.equal(expected.indices)
+        assert regression.select(wide, 30, 1e-3).indices.equal(expected.indices)
         assert_close(regression.covariance(wide, 0.1), across)
 
 
@@ -115,6 +156,8 @@ def test_a_variance_past_float64_is_refused(pruned, width):
     outputs[7] *= 1e200
     with few_leaders() if pruned else nullcontext(), pytest.raises(ValueError, match="too large"):
         regression.select(outputs, 3, 1.0)
+    with pytest.raises(ValueError, match="too large"):
+        regression.select(outputs, 3, 1.0, given=[7])
 
 
 def test_other_methods():

@@ -47,17 +47,19 @@ struct MomentsArgs {
   bool precise;             // whether `centred` is float64, not float32
 };
 
-// Greedy picks among rows g of unit noise, each worth ½ log(1 + g · g). Every pick conditions the
-// other rows on its label, in place. See regression/posterior.py.
+// Greedy picks among points of one output. A point's f is its centred samples times its scale, and
+// it is worth ½ log(1 + |f R|²), where R starts as I and shrinks with each label; see
+// regression/posterior.py.
 struct PivotsArgs {
-  double* rows;  // [candidates + followers, T]; followers are conditioned but never picked
-  int64_t candidates, followers, samples;
-  double tie;    // gains within this share of the best go to the first row
-  double floor;  // picking stops unless every tied gain is above this
+  Points points;
+  const double* scales;  // [count], or one for all if the stride is 0
+  int64_t scale_stride;
+  const double* known;  // [given, T]: each f whose label comes before the picks
+  int64_t given;
+  double tie;  // gains within this share of the best go to the first point
   int64_t most;
-  int64_t* picks;   // [most], and -1 once it has stopped
-  double* gains;    // [most]
-  double* learned;  // [most, followers]: their products with g / √(1 + g · g)
+  int64_t* picks;  // [most], and -1 from where a variance is not finite
+  double* gains;   // [most]
 };
 
 // A `joint` is an [M, T] array of P(configuration, sample): a row's sum is its weight, and the

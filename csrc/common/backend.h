@@ -15,6 +15,9 @@ struct Context {
   std::function<uintptr_t(size_t bytes)> allocate;
 };
 
+// Long work calls it now and then, with the steps done since the last call. It may throw.
+using Progress = std::function<void(int64_t)>;
+
 struct Backend {
   const char* name;
   void (*scores)(const ScoresArgs&, const Context&);
@@ -22,7 +25,7 @@ struct Backend {
   int64_t (*groups)(const GroupsArgs&, const Context&);          // returns the number of groups
   void (*gains)(const GainsArgs&, const Context&);
   void (*moments)(const MomentsArgs&, const Context&);
-  void (*pivots)(const PivotsArgs&, const Context&);
+  void (*pivots)(const PivotsArgs&, const Progress&, const Context&);
   void (*uniforms)(const UniformsArgs&, const Context&);
   void (*mask)(const MaskArgs&, const Context&);
   void (*masked_linear)(const MaskedLinearArgs&, const Context&);

@@ -1,5 +1,7 @@
 // Means and variances over samples. Sums are in float64, and of differences from the first sample,
 // so they stay accurate far from zero.
+#include <utility>
+
 #include "common/regression.h"
 #include "cpu/operators.h"
 #include "cpu/parallel.h"
@@ -9,6 +11,8 @@ namespace {
 
 // Outputs of one point that are summed side by side.
 constexpr int64_t kRun = 256;
+// Below so many samples, that is faster wherever the outputs are.
+constexpr int64_t kShort = 24;
 using Unit = std::integral_constant<int64_t, 1>;
 
 template <class Source, class Real>
@@ -22,7 +26,10 @@ class Summer {
                          (points_.rows ? points_.rows[point] : point) * points_.point_stride +
                          first * points_.class_stride;
     if (points_.sample_stride != 1 && points_.class_stride == 1 && count >= 16) {
-      return across(from, point, first, count);
+      return across(from, Unit{}, point, first, count);
+    }
+    if (points_.samples < kShort && count >= 16) {
+      return across(from, points_.class_stride, point, first, count);
     }
     for (int64_t d = first; d < first + count; ++d, from += points_.class_stride) {
       if (points_.sample_stride == 1) {
@@ -71,19 +78,22 @@ class Summer {
     }
   }
 
-  void across(const Source* from, int64_t point, int64_t first, int64_t count) const {
+  template <class Stride>
+  void across(const Source* from, Stride step, int64_t point, int64_t first, int64_t count) const {
     const int64_t samples = points_.samples, stride = points_.sample_stride;
     double origins[kRun], sums[kRun], squares[kRun];
-    for (int64_t d = 0; d < count; ++d) origins[d] = from[d], sums[d] = squares[d] = 0;
+    for (int64_t d = 0; d < count; ++d) origins[d] = from[d * step], sums[d] = squares[d] = 0;
     for (int64_t t = 1; t < samples; ++t) {
       for (int64_t d = 0; d < count; ++d) {
-        const double difference = double(from[t * stride + d]) - origins[d];
+        const double difference = double(from[t * stride + d * step]) - origins[d];
         sums[d] += difference, squares[d] += difference * difference;
       }
     }
     for (int64_t d = 0; d < count; ++d) {
-      const double shift = finish(point, first + d, origins[d], sums[d], squares[d]);
-      if (args_.centred) centre(from + d, stride, origins[d], shift, centred(point, first + d));
+      sums[d] = finish(point, first + d, origins[d], sums[d], squares[d]);
+    }
+    for (int64_t d = 0; args_.centred && d < count; ++d) {
+      centre(from + d * step, stride, origins[d], sums[d], centred(point, first + d));
     }
   }
 
@@ -109,7 +119,11 @@ void run(const MomentsArgs& args, const Source* data, const Context& context) {
 
 }  // namespace
 
-void moments(const MomentsArgs& args, const Context& context) {
+void moments(const MomentsArgs& given, const Context& context) {
+  MomentsArgs args = given;
+  if (Points& p = args.points; p.classes == 1 && !p.rows && p.count) {  // as outputs of one point
+    p.classes = std::exchange(p.count, 1), p.class_stride = p.point_stride;
+  }
   with_type(args.points.dtype, args.points.data, [&](const auto* data) {
     args.precise ? run<double>(args, data, context) : run<float>(args, data, context);
   });

@@ -1,82 +1,272 @@
-// Greedy picks for regression. Each takes one pass, which conditions a row and measures it again.
-#include "common/regression.h"
-
+// Greedy picks for regression. Variances only fall, so a point follows the latest directions only
+// while its old variance could still be the best.
 #include "cpu/operators.h"
-#include "cpu/parallel.h"
+#include "cpu/root.h"
 #include "cpu/simd.h"
 
 namespace flashbald::FB_ISA {
 namespace {
 
-// The sum of term(like, t) over a row, where `like` is a vector or a number, as the term must be.
-// The order is fixed, so equal rows stay equal.
-template <class Term>
-FB_INLINE double sum_terms(int64_t count, Term term) {
-  constexpr int lanes = kLanes<double>;
-  Vec<double> even{}, odd{};
-  int64_t t = 0;
-  for (; t + 2 * lanes <= count; t += 2 * lanes) {
-    even += term(even, t), odd += term(odd, t + lanes);
+using V = Vec<double>;
+constexpr int lanes = kLanes<double>;
+// Directions that a point follows at once, and points that have one leader.
+constexpr int kTogether = 4, kChunk = 256;
+// Points between a prefetch and its use.
+constexpr int kAhead = 8;
+// Values read in one task, and at most between two reports of progress.
+constexpr int64_t kTask = 1 << 16, kReport = 1 << 29;
+
+template <class Source>
+class Search {
+ public:
+  Search(const PivotsArgs& args, const Source* data, const Context& context)
+      : args_(args),
+        context_(context),
+        data_(data),
+        count_(args.points.count),
+        samples_(args.points.samples),
+        pitch_(round_up(samples_, lanes)),
+        chunks_(ceil_div(count_, kChunk)),
+        root_(samples_),
+        directions_((args.given + args.most + kTogether) * pitch_),
+        highs_(chunks_ * kChunk),
+        means_(count_),
+        tracks_(count_),
+        leaders_(chunks_),
+        tops_(chunks_),
+        lows_(chunks_) {
+    std::fill_n(directions_.get(), kTogether * pitch_, 0);
+    std::fill(highs_.get() + count_, highs_.get() + chunks_ * kChunk, kPicked);
   }
-  if (t + lanes <= count) even += term(even, t), t += lanes;
-  double sum = sum_lanes(even + odd);
-  for (; t < count; ++t) sum += term(sum, t);
-  return sum;
-}
 
-template <class V>
-FB_INLINE V at(const double* from) {
-  V value;
-  std::memcpy(&value, from, sizeof value);
-  return value;
-}
+  void run(const Progress& progress) {
+    std::fill_n(args_.picks, args_.most, -1);
+    if (!start()) return;
+    Row row(pitch_);
+    for (int64_t i = 0; i < args_.given; ++i) {
+      std::copy_n(args_.known + i * samples_, samples_, row.f);
+      if (!std::isfinite(observe(row, root_.apply(row.f, row.spare)))) return;
+    }
+    const int64_t run = ceil_div(kReport, (count_ + 4 * samples_) * samples_);
+    for (int64_t pick = 0; pick < args_.most;) {
+      const int64_t point = args_.picks[pick] = best(row);
+      if (point < 0) return;
+      args_.gains[pick] = observe(row, exact(point, row));
+      highs_[point] = kPicked;
+      elect(point / kChunk);
+      if (++pick % run == 0 || pick == args_.most) progress((pick - 1) % run + 1);
+    }
+  }
 
-FB_INLINE double dot(const double* a, const double* b, int64_t count) {
-  return sum_terms(count, [&]<class V>(V, int64_t t) { return at<V>(a + t) * at<V>(b + t); });
-}
+ private:
+  struct Track {
+    double width, rounding;
+    int64_t followed;  // directions so far
+  };
 
-// Takes amount * g from the row, and returns its squared length.
-FB_INLINE double subtract(double* row, double amount, const double* g, int64_t count) {
-  return sum_terms(count, [&]<class V>(V, int64_t t) {
-    const V value = at<V>(row + t) - amount * at<V>(g + t);
-    std::memcpy(row + t, &value, sizeof value);
-    return value * value;
-  });
-}
+  // Room for two points' values, padded with zeros.
+  struct Row {
+    Buffer<double> buffer;
+    double *f, *spare;
 
-}  // namespace
+    explicit Row(int64_t pitch) : buffer(2 * pitch), f(buffer.get()), spare(f + pitch) {
+      std::fill_n(f, 2 * pitch, 0);
+    }
+  };
 
-void pivots(const PivotsArgs& args, const Context& context) {
-  const int64_t candidates = args.candidates, samples = args.samples;
-  const int64_t grain = ceil_div(16384, samples);
-  const Buffer<double> buffer(candidates);
-  double *variances = buffer.get(), *end = variances + candidates;
-  const auto row = [&](int64_t i) { return args.rows + i * samples; };
-  parallel_for(context, candidates, grain, [&](int64_t i, int64_t last) {
-    for (; i < last; ++i) variances[i] = dot(row(i), row(i), samples);
-  });
-  std::fill_n(args.picks, args.most, -1);
-  if (std::any_of(variances, end, [](double variance) { return variance != variance; })) return;
-  for (int64_t pick = 0; pick < args.most; ++pick) {
-    const double least = tied_variance(args, *std::max_element(variances, end));
-    double* best = std::find_if(variances, end, [&](double variance) { return variance >= least; });
-    if (best == end) return;
-    const Pivot pivot(std::exchange(*best, kPicked));
-    const double* g = row(args.picks[pick] = best - variances);
-    args.gains[pick] = pivot.gain;
-    parallel_for(context, candidates + args.followers, grain, [&](int64_t i, int64_t last) {
-      for (; i < last; ++i) {
-        if (i < candidates && variances[i] == kPicked) continue;
-        const double along = dot(row(i), g, samples);
-        const double variance = subtract(row(i), along * pivot.step, g, samples);
-        if (i < candidates) {
-          variances[i] = variance;
-        } else {
-          args.learned[pick * args.followers + i - candidates] = along / pivot.length;
+  double scale(int64_t point) const { return args_.scales[point * args_.scale_stride]; }
+  int64_t end_of(int64_t chunk) const { return std::min(count_, (chunk + 1) * kChunk); }
+
+  const Source* source(int64_t point) const {
+    return data_ +
+           (args_.points.rows ? args_.points.rows[point] : point) * args_.points.point_stride;
+  }
+
+  // Calls body(chunk, row) for some chunks, on all threads if they are many.
+  template <class Body>
+  void each(const std::vector<int64_t>& chunks, Body body) {
+    const int64_t count = std::ssize(chunks), grain = ceil_div(kTask, kChunk * samples_);
+    run_workers(context_, ceil_div(count, grain), [&] {
+      return [&, row = Row(pitch_)](int64_t task) mutable {
+        for (int64_t i = task * grain; i < std::min(count, (task + 1) * grain); ++i) {
+          body(chunks[i], row);
+        }
+      };
+    });
+  }
+
+  std::vector<int64_t> reaching(double least) const {
+    std::vector<int64_t> chunks;
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      if (tops_[chunk] >= least) chunks.push_back(chunk);
+    }
+    return chunks;
+  }
+
+  void elect(int64_t chunk) {
+    const double* first = &highs_[chunk * kChunk];
+    V highest[4];
+    std::ranges::fill(highest, splat(kPicked));
+    for (const double* high = first; high < first + kChunk; high += 4 * lanes) {
+      for (int k = 0; k < 4; ++k) highest[k] = max(load(high + k * lanes), highest[k]);
+    }
+    const V tops = max(max(highest[0], highest[1]), max(highest[2], highest[3]));
+    int lane = 0;
+    for (int other = 1; other < lanes; ++other) lane = tops[other] > tops[lane] ? other : lane;
+    const double* leader = first + lane;
+    while (*leader < tops[lane]) leader += lanes;
+    leaders_[chunk] = leader - highs_.get(), tops_[chunk] = tops[lane];
+  }
+
+  // Whether all variances are finite.
+  bool start() {
+    moments({args_.points, means_.get(), highs_.get(), nullptr, true}, context_);
+    std::atomic<bool> finite = true;
+    parallel_for(context_, chunks_, 16, [&](int64_t chunk, int64_t end) {
+      for (; chunk < end; elect(chunk++)) {
+        for (int64_t i = chunk * kChunk, last = end_of(chunk); i < last; ++i) {
+          const Prior prior(means_[i], highs_[i], scale(i), samples_);
+          if (!std::isfinite(highs_[i] = prior.interval.high)) finite = false;
+          tracks_[i] = {prior.interval.width, prior.rounding, 0};
         }
       }
     });
+    return finite;
   }
+
+  FB_INLINE void read(int64_t point, double* __restrict to) const {
+    const Source* from = source(point);
+    const double mean = means_[point];
+    if (const int64_t stride = args_.points.sample_stride; stride != 1) {
+      for (int64_t t = 0; t < samples_; ++t) to[t] = double(from[t * stride]) - mean;
+    } else {
+      for (int64_t t = 0; t < samples_; ++t) to[t] = double(from[t]) - mean;
+    }
+  }
+
+  FB_INLINE void prefetch(int64_t point) const {
+    const char* from = reinterpret_cast<const char*>(source(point));
+    const int64_t bytes = args_.points.sample_stride == 1 ? samples_ * sizeof(Source) : 0;
+    for (int64_t at = 0; at < std::min<int64_t>(bytes + 63, 1024); at += 64) {
+      __builtin_prefetch(from + at);
+    }
+    __builtin_prefetch(&means_[point]), __builtin_prefetch(&tracks_[point].rounding);
+  }
+
+  // Leaves f R in the row.
+  double exact(int64_t point, Row& row) const {
+    read(point, row.f);
+    const double shift = std::accumulate(row.f, row.f + samples_, 0.0) / double(samples_);
+    for (int64_t t = 0; t < samples_; ++t) row.f[t] = (row.f[t] - shift) * scale(point);
+    return root_.apply(row.f, row.spare);
+  }
+
+  double observe(const Row& row, double variance) {
+    const Pivot pivot(variance);
+    std::fill_n(&directions_[(learned_ + kTogether) * pitch_], pitch_, 0);
+    root_.observe(row.f, pivot, &directions_[learned_++ * pitch_], context_);
+    return pivot.gain;
+  }
+
+  // Follows directions while the point reaches `least`. Returns its low end if it still does.
+  FB_INLINE double follow(int64_t point, double least, const double* centred) {
+    Track& track = tracks_[point];
+    Interval interval{highs_[point], track.width};
+    int64_t followed = track.followed;
+    for (; followed < learned_ && interval.high >= least; followed += kTogether) {
+      const double* u = &directions_[followed * pitch_];
+      V sums[kTogether] = {};
+      for (int64_t t = 0; t < pitch_; t += lanes) {
+#pragma GCC unroll 4
+        for (int k = 0; k < kTogether; ++k) sums[k] += load(centred + t) * load(u + k * pitch_ + t);
+      }
+      double squares = 0, sizes = 0;
+      if constexpr (lanes == kTogether) {
+        transpose(sums);
+        const V along = (sums[0] + sums[1] + (sums[2] + sums[3])) * scale(point);
+        squares = sum_lanes(along * along), sizes = sum_lanes(max(along, -along));
+      } else {
+#pragma GCC unroll 4
+        for (const V sum : sums) {
+          const double along = sum_lanes(sum) * scale(point);
+          squares += along * along, sizes += std::abs(along);
+        }
+      }
+      interval.lower(squares, sizes, kTogether, track.rounding);
+    }
+    highs_[point] = interval.high;
+    track.width = interval.width, track.followed = std::min(followed, learned_);
+    return interval.high >= least ? interval.low() : 0;
+  }
+
+  // Returns the highest low end, from `low` up.
+  double sweep(int64_t chunk, double low, double least, Row& row) {
+    int64_t points[kChunk], count = 0;
+    for (int64_t i = chunk * kChunk, end = end_of(chunk); i < end; ++i) {
+      points[count] = i, count += highs_[i] >= least;
+    }
+    // Each point is read a turn before its use, as loads wait for narrower stores to land.
+    for (int64_t i = -kAhead; i < count; ++i) {
+      if (i + kAhead < count) prefetch(points[i + kAhead]);
+      if (i + 1 >= 0 && i + 1 < count) read(points[i + 1], row.spare);
+      if (i >= 0) low = max(follow(points[i], least, row.f), low);
+      std::swap(row.f, row.spare);
+    }
+    elect(chunk);
+    return low;
+  }
+
+  int64_t best(Row& row) {
+    // The leaders show how high the best is at least.
+    double low = 0;
+    for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      if (tops_[chunk] <= low) continue;
+      read(leaders_[chunk], row.f);
+      low = max(follow(leaders_[chunk], low, row.f), low);
+    }
+    double least = tied_variance(low, args_.tie);
+    std::vector<int64_t> chunks = reaching(least);
+    each(chunks, [&](int64_t chunk, Row& own) { lows_[chunk] = sweep(chunk, low, least, own); });
+    for (const int64_t chunk : chunks) low = max(lows_[chunk], low);
+
+    least = tied_variance(low, args_.tie);
+    each(chunks = reaching(least), [&](int64_t chunk, Row& own) {
+      for (int64_t i = chunk * kChunk; i < end_of(chunk); ++i) {
+        if (highs_[i] < least) continue;
+        if (highs_[i] > 0) highs_[i] = exact(i, own);
+        tracks_[i].width = 0;
+      }
+      elect(chunk);
+    });
+    double highest = 0;
+    for (const int64_t chunk : chunks) highest = max(tops_[chunk], highest);
+    least = tied_variance(highest, args_.tie);
+    for (const int64_t chunk : chunks) {
+      for (int64_t i = chunk * kChunk; i < end_of(chunk); ++i) {
+        if (highs_[i] >= least) return i;
+      }
+    }
+    return -1;
+  }
+
+  const PivotsArgs args_;
+  const Context& context_;
+  const Source* data_;
+  const int64_t count_, samples_, pitch_, chunks_;
+  Root root_;
+  int64_t learned_ = 0;
+  Buffer<double> directions_;  // [learned, pitch], and then kTogether rows of zeros
+  Buffer<double> highs_, means_;
+  Buffer<Track> tracks_;
+  Buffer<int64_t> leaders_;     // each chunk's highest point
+  Buffer<double> tops_, lows_;  // by chunk: no point is above the first, and one reaches the second
+};
+
+}  // namespace
+
+void pivots(const PivotsArgs& args, const Progress& progress, const Context& context) {
+  with_type(args.points.dtype, args.points.data,
+            [&](const auto* data) { Search(args, data, context).run(progress); });
 }
 
 }  // namespace flashbald::FB_ISA

@@ -1,5 +1,7 @@
 """The operators of regression. Their tensors are on a device that has kernels."""
 
+from collections.abc import Callable
+
 import torch
 
 from flashbald.ops.kernels import call
@@ -22,13 +24,16 @@ def centred(points: Points, dtype: torch.dtype) -> Tensor:
 
 
 def pivots(
-    rows: Tensor, followers: int, most: int, tie: float, floor: float
-) -> tuple[list[tuple[int, float]], Tensor]:
-    """Greedy picks among contiguous float64 rows, as csrc/common/args.h describes. Returns each
-    pick's row and gain, and [most, followers], whose first rows are what the picks taught."""
-    count, samples = rows.shape[0], rows.shape[-1]
-    picks, gains = rows.new_empty(most, dtype=torch.int64), rows.new_empty(most)
-    learned, shape = rows.new_empty(most, followers), (count - followers, followers, samples)
-    call("pivots", rows.device, rows, shape, tie, floor, most, picks, gains, learned)
-    pairs = zip(picks.tolist(), gains.tolist(), strict=True)
-    return [(row, gain) for row, gain in pairs if row >= 0], learned
+    points: Points,
+    scales: Tensor,
+    known: Tensor,
+    most: int,
+    tie: float,
+    progress: Callable[[int], object] = int,
+) -> tuple[Tensor, Tensor]:
+    """Greedy picks among [N, T, 1] values, and their gains, on the CPU; see csrc/common/args.h.
+    `scales` and `known` are contiguous float64. The picks end in -1 if a variance is not finite."""
+    picks, gains = known.new_empty(most, dtype=torch.int64), known.new_empty(most)
+    given = scales, int(scales.numel() > 1), known, known.shape[0]
+    call("pivots", known.device, points.native(), *given, tie, most, picks, gains, progress)
+    return picks.cpu(), gains.cpu()

@@ -34,8 +34,9 @@ def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     _, odd = survey(points._replace(probabilities=True), "bald", False, 0.1)
     yield "scores", torch.tensor(odd, device="cpu")
 
-    yield "moments", (rows := centred(points, torch.float64).flatten(1)).clone()
-    yield "pivots", torch.tensor(pivots(rows, 1, 2, 0, 0)[0], device="cpu")
+    yield "moments", (rows := centred(points, torch.float64))
+    single = Points(points.values[..., :1])
+    yield "pivots", torch.cat(pivots(single, rows.new_ones(1), rows[0, 1:3], 2, 0))
 
     x, weight, bias = numbers(3, 1, 20), numbers(72, 20), numbers(72)
     for dtype in torch.float32, torch.float16, torch.bfloat16:

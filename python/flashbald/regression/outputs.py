@@ -83,6 +83,7 @@ class Outputs:
         self.dtype = torch.promote_types(values.dtype, torch.float32)
         self.points, self.samples, *rest = values.shape
         self.width = math.prod(rest)
+        self._flat = self.width == max(rest, default=1)  # so that [N, T, D] is a view
         self.working = self.dtype if _multiplies_in_full(self.home) else torch.float64
         # The variance of all noise, if it is one number.
         self.level: float | None = None
@@ -99,7 +100,7 @@ class Outputs:
         values, index = self.values, None
         if isinstance(rows, slice):
             values = values if rows == slice(0, self.points) else values[rows]
-        elif values.device == self.home and values.dtype in DTYPES and values.ndim <= 3:
+        elif values.device == self.home and values.dtype in DTYPES and self._flat:
             index = rows.contiguous()
         else:
             values = values.index_select(0, rows.to(values.device))

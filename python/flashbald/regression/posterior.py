@@ -6,9 +6,8 @@ covariance R Rᵀ, and the point's gain is ½ log det(I + G Gᵀ) with G = F R.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import islice
 
 import torch
 
@@ -44,6 +43,20 @@ def first_best(values: Tensor) -> int:
     return int((values >= values.max() * (1 - TIE)).nonzero()[0])
 
 
+def _fewer(rows: Tensor) -> Tensor:
+    """At most T rows, whose labels tell as much."""
+    return torch.linalg.qr(rows, "r").R.contiguous() if len(rows) > rows.shape[1] else rows
+
+
+def _observe(own: Tensor, *followers: Tensor) -> None:
+    """Conditions on some rows of G, a rank at a time. All follow in place."""
+    for i in range(len(own)):
+        g = own[i].clone()
+        length = (1 + g @ g).sqrt()
+        for matrix in own, *followers:
+            matrix.addr_(matrix @ g, g / (length * (length + 1)), alpha=-1)
+
+
 class Posterior:
     """Points are numbered as in `rows`, the rows of the outputs that may be picked, or None if all
     may be."""
@@ -53,7 +66,7 @@ class Posterior:
         self._rows = None if rows is None else rows.to(outputs.home)
         self.home, self.samples, self._width = outputs.home, outputs.samples, outputs.width
         self._observed = False
-        self._learned: list[Tensor] = []  # rows u that `lower` has yet to take from R Rᵀ as u uᵀ
+        self._known = torch.empty(0, self.samples, dtype=torch.float64, device=self.home)
         self._dtype = outputs.working
         self._rounding = torch.finfo(self._dtype).eps * (16 + self.samples / 4)
 
@@ -65,11 +78,15 @@ class Posterior:
 
     @cached_property
     def _root(self) -> Tensor:
-        return torch.eye(self.samples, dtype=torch.float64, device=self.home)
+        root = torch.eye(self.samples, dtype=torch.float64, device=self.home)
+        _observe(self._known.clone(), root)
+        return root
 
     @cached_property
     def _scales(self) -> Tensor:
-        """[points, D, 1]: from centred samples to F."""
+        """[points, D, 1], or one number for all: from centred samples to F."""
+        if (level := self._outputs.level) is not None:
+            return self._known.new_full((), level**-0.5 / math.sqrt(self.samples))
         noise = [self._outputs.mean_noise(self._rows_of(part)) for part in self._blocks(len(self))]
         return joined(noise).rsqrt().div_(math.sqrt(self.samples)).reshape(len(self), -1, 1)
 
@@ -79,15 +96,13 @@ class Posterior:
     def _whitened(self, points: Tensor | slice, dtype: torch.dtype) -> Tensor:
         """F for each point."""
         centred = ops.centred(self._outputs.read(self._rows_of(points)), dtype)
-        if (level := self._outputs.level) is None:
-            return centred.mul_(self._scales[points].to(dtype))
-        return centred.mul_(level**-0.5 / math.sqrt(self.samples))
+        scales = self._scales
+        return centred.mul_(scales[points].to(dtype) if scales.ndim else scales)
 
-    def features(self, points: Tensor | None) -> Tensor:
+    def features(self, points: Tensor | slice) -> Tensor:
         """G for each point, in float64."""
-        some = slice(0, len(self)) if points is None else points
-        whitened = self._whitened(some, torch.float64)
-        self._outputs.check(whitened, self._rows_of(some))
+        whitened = self._whitened(points, torch.float64)
+        self._outputs.check(whitened, self._rows_of(points))
         return whitened @ self._root if self._observed else whitened
 
     def gains(self, points: Tensor) -> Tensor:
@@ -109,91 +124,29 @@ class Posterior:
             out[odd] = self.gains(points[odd])
         return out
 
-    def lower(self, bounds: Tensor) -> None:
-        """Takes from every bound most of what was observed since the last call, in one pass over
-        the outputs. With several outputs it leaves them as they are."""
-        if self._width > 1:
-            return
-        learned, self._learned = torch.cat(self._learned), []
-        learned -= learned.mean(1, keepdim=True)  # The outputs themselves are not centred.
-        values, directions = self._outputs.values.flatten(1), learned.to(self._dtype)
-        errors = (learned.norm(dim=1, keepdim=True) * self._rounding).to(self._dtype)
-        drops = directions.new_empty(len(values))
-        for part in self._wide_blocks():
-            some = values[part].to(directions)
-            along = (
-                torch.mv(some, directions[0])[None] if len(learned) == 1 else directions @ some.T
-            )
-            along.abs_().addcmul_(errors, self._lengths[part], value=-1).clamp_min_(0)
-            torch.sum(along.square_(), 0, out=drops[part])
-        drops = drops if self._rows is None else drops[self._rows]
-        for part in blocks(drops):
-            # The share of 1 + variance that is gone, a little understated. Overflows count as none.
-            share = bounds[part].to(drops, copy=True).mul_(-2).exp_()
-            share *= drops[part].mul_(self._weights[part])
-            bounds[part].add_(share.neg_().log1p_().nan_to_num_(0, 0, 0), alpha=0.5)
+    def pivots(self, count: int, progress: Callable[[int], object]) -> tuple[Tensor, Tensor]:
+        """With one output for each point, a kernel makes all the picks. It leaves R as it is."""
+        points = self._outputs.read(self._rows_of(slice(0, len(self))))
+        return ops.pivots(points, self._scales, self._known, count, TIE, progress)
 
-    @cached_property
-    def _lengths(self) -> Tensor:
-        values = self._outputs.values.flatten(1)
-        parts = (values[part].to(self.home, self._dtype) for part in self._wide_blocks())
-        return torch.cat([part.norm(dim=1) for part in parts])
-
-    @cached_property
-    def _weights(self) -> Tensor:
-        return (self._scales.flatten().square() * (1 - 20 * self._rounding)).to(self._dtype)
-
-    def _wide_blocks(self) -> list[slice]:
-        values = self._outputs.values
-        return list(blocks(values, scale=16 if values.is_cpu else 4))
-
-    def pick(
-        self, leaders: Tensor | None, most: int, floor: float, last: bool = False
-    ) -> list[tuple[int, float]]:
-        """Greedy picks among some points, and their gains, for as long as those are above `floor`.
-        With `last`, the posterior has no further use."""
-        held = self.features(leaders)
-        if self._width > 1:
-            picks = list(islice(self._pick_blocks(held, floor), most))
-        elif last:
-            picks = ops.pivots(held, 0, most, TIE, floor)[0]
-        else:
-            rows = torch.cat([held[:, 0], self._root])
-            picks, learned = ops.pivots(rows, self.samples, most, TIE, floor)
-            self._root, self._observed = rows[len(held) :].clone(), self._observed or bool(picks)
-            self._learned.append(learned[: len(picks)])
-        if leaders is None:
-            return picks
-        points = leaders[[row for row, _ in picks]].tolist()
-        return [(point, gain) for point, (_, gain) in zip(points, picks, strict=True)]
-
-    def _pick_blocks(self, held: Tensor, floor: float) -> Iterator[tuple[int, float]]:
-        picked: list[int] = []
+    def pick(self, leaders: Tensor, floor: float) -> Iterator[tuple[int, float]]:
+        """Greedy picks among some points, and their gains, while those are above `floor`."""
+        held, picked = self.features(leaders), list[int]()
         while True:
             found = gains(held)
             found[picked] = -math.inf
             if not floor < found.max() * (1 - TIE) < math.inf:
                 return
             picked.append(best := first_best(found))
-            self._observe(held[best].clone(), held.flatten(0, 1))
-            yield best, float(found[best])
-
-    def _observe(self, own: Tensor, *followers: Tensor) -> None:
-        """Conditions on the rows of one point's G, a rank at a time. All follow in place."""
-        if len(own) > self.samples:
-            own = torch.linalg.qr(own, "r").R  # fewer rows that tell as much
-        self._observed = True
-        for i in range(len(own)):
-            g = own[i].clone()
-            length = (1 + g @ g).sqrt()
-            for matrix in self._root, own, *followers:
-                matrix.addr_(matrix @ g, g / (length * (length + 1)), alpha=-1)
+            _observe(_fewer(held[best]).clone(), self._root, held.flatten(0, 1))
+            self._observed = True
+            yield int(leaders[best]), float(found[best])
 
     def start_from(self, other: "Posterior") -> None:
-        """Conditions on all of another's points, before any pick."""
-        for point in torch.arange(len(other), device=self.home).split(1):
-            other._observe(other.features(point)[0])
-        self._root, self._observed = other._root, True
+        """Conditions on all of another's points, before anything else is asked."""
+        for part in other._blocks(len(other)):
+            self._known = _fewer(torch.cat([self._known, other.features(part).flatten(0, 1)]))
+        self._observed = True
 
     def _blocks(self, count: int) -> list[slice]:
         return list(blocks(self._outputs.values, count, 2 if self.home.type == "cpu" else 1))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -21,23 +22,15 @@ Tensor = torch.Tensor
 MAX_SAMPLES = 4096
 # Values of the leaders, which follow every pick in float64. They fit a cache.
 _HELD = {"cpu": 2**18, "cuda": 2**22}
-# The most picks among one set of leaders. A GPU queues them all, even if it stops at the first.
-_RUN = {"cpu": 256, "cuda": 32}
 
 
-def _checked(picks: list[tuple[int, float]], wanted: int) -> list[tuple[int, float]]:
-    if len(picks) < wanted:
-        raise ValueError("the outputs' variance over the noise is too large for float64")
-    return picks
-
-
-def _greedy(posterior: Posterior, count: int) -> Iterator[list[tuple[int, float]]]:
-    """Yields runs of picks. Gains only fall, so an old gain is a bound. Picks come from some
+def _search(posterior: Posterior) -> Iterator[tuple[int, float]]:
+    """For several outputs. Gains only fall, so an old gain is a bound. Picks come from some
     leaders, for as long as their best beats the bounds of all other points."""
     device = posterior.home
-    room, run = max(8, _HELD[device.type] // posterior.point_size()), _RUN[device.type]
-    if len(posterior) <= room and count <= _RUN["cpu"]:
-        yield _checked(posterior.pick(None, count, -math.inf, last=True), count)
+    room = max(8, _HELD[device.type] // posterior.point_size())
+    if len(posterior) <= room:
+        yield from posterior.pick(torch.arange(len(posterior), device=device), -math.inf)
         return
     bounds = torch.full((len(posterior),), math.inf, dtype=torch.float64, device=device)
     stride, cut = math.ceil(len(bounds) / room), 0.0
@@ -48,22 +41,39 @@ def _greedy(posterior: Posterior, count: int) -> Iterator[list[tuple[int, float]
         highest, order = fresh.topk(min(room, len(fresh)), sorted=False)
         others = max(cut, float(highest.min())) if len(fresh) > room else cut
         leaders = stale[order].sort().values
-        if not (picks := posterior.pick(leaders, min(count, run), others)):
-            # The best may be elsewhere.
+        picks = posterior.pick(leaders, others)
+        if (first := next(picks, None)) is None:  # The best may be elsewhere.
             least = posterior.gains(leaders).nan_to_num_(0).max() * (1 - TIE)
             rivals = (bounds >= least).nonzero()[:, 0]
             bounds[rivals] = exact = posterior.gains(rivals).nan_to_num_(math.inf, math.inf)
-            picks = _checked(posterior.pick(rivals[first_best(exact)][None], 1, -math.inf), 1)
-        yield picks
-        if not (count := count - len(picks)):
-            return
-        bounds[[point for point, _ in picks]] = -math.inf
-        posterior.lower(bounds)
+            picks = posterior.pick(rivals[first_best(exact)][None], -math.inf)
+            if (first := next(picks, None)) is None:
+                return
+        for point, gain in chain([first], picks):
+            bounds[point] = -math.inf
+            yield point, gain
         # Only bounds that could be a leader's are worked out again. Some scouts show their level.
         scouted = posterior.bounds(scouts[bounds[scouts] >= 0])
         rank = math.ceil(2 * room / stride)
         cut = float(scouted.topk(rank).values[-1]) if rank < len(scouted) else 0.0
         cut = min(cut, float(bounds.max()))
+
+
+def _greedy(posterior: Posterior, count: int, progress: bool) -> tuple[Tensor, Tensor]:
+    """Points and their gains, on the CPU."""
+    with bar(progress, "picking", count, "pick") as advance:
+        if posterior.point_size() == posterior.samples:
+            points, added = posterior.pivots(count, advance)
+        else:
+            points = torch.full((count,), -1, device="cpu")
+            added = points.double()
+            for i, pick in enumerate(islice(_search(posterior), count)):
+                points[i], added[i] = pick
+                advance(1)
+    if points.tolist()[-1] < 0:
+        posterior.gains(torch.arange(len(posterior), device=posterior.home))  # It names a NaN.
+        raise ValueError("the outputs' variance over the noise is too large for float64")
+    return points, added
 
 
 def _together(posterior: Posterior, points: Tensor) -> float:
@@ -114,23 +124,15 @@ def choose(
 
     most = method.greedy_picks(batch_size, len(given)) if isinstance(method, BatchBALD) else 0
     alone = posterior.gains(everyone()) if most < batch_size else None
-    picks: list[tuple[int, float]] = []
-    with bar(progress, "picking", most, "pick") as advance:
-        for some in _greedy(posterior, most) if most else ():
-            picks += some
-            advance(len(some))
-    points = given.new_tensor([point for point, _ in picks])
+    points, added = _greedy(posterior, most, progress) if most else (given[:0], given[:0].double())
     if alone is not None:
         alone[points] = -math.inf
         keys = log_weights(method.fill if isinstance(method, BatchBALD) else method, alone)
         keys += gumbel_noise(seed, positions(everyone()), outputs.home)
         keys[points] = -math.inf
         points = torch.cat([points, keys.topk(batch_size - most).indices.cpu()])
-    added = [gain for _, gain in picks] + [0.0] * (batch_size - most)
-    ranked = None if alone is None else most
-    return Batch(
-        positions(points), given.new_tensor(added, dtype=torch.float64), sum(added), ranked
-    )
+        added = torch.cat([added, added.new_zeros(batch_size - most)])
+    return Batch(positions(points), added, sum(added.tolist()), None if alone is None else most)
 
 
 def select(
