@@ -1,5 +1,6 @@
 // The Python module. Tensors arrive as addresses, shapes and strides, so no libtorch is linked.
 // flashbald.ops validates every argument; nothing else may call this module.
+#include <omp.h>
 #include <pybind11/functional.h>
 #include <pybind11/native_enum.h>
 #include <pybind11/pybind11.h>
@@ -15,7 +16,7 @@ using namespace flashbald;
 
 namespace {
 
-// An integer from Python that converts to whatever pointer its field wants.
+// An integer or a NumPy array from Python, which converts to whatever pointer its field wants.
 struct Address {
   uintptr_t value;
 
@@ -36,7 +37,9 @@ struct pybind11::detail::type_caster<Address> {
   PYBIND11_TYPE_CASTER(Address, const_name("int"));
 
   bool load(handle source, bool) {
-    value.value = source.cast<uintptr_t>();
+    value.value = PyLong_Check(source.ptr())
+                      ? source.cast<uintptr_t>()
+                      : reinterpret_cast<uintptr_t>(source.cast<buffer>().request().ptr);
     return true;
   }
 };
@@ -44,20 +47,19 @@ struct pybind11::detail::type_caster<Address> {
 namespace {
 
 void bind_arguments(py::module_& m) {
-  py::native_enum<Dtype>(m, "Dtype", "enum.Enum")
+  // Every small call passes these two, and reading one of Python's own enums is slower.
+  py::enum_<Dtype>(m, "Dtype")
       .value("float16", Dtype::float16)
       .value("bfloat16", Dtype::bfloat16)
       .value("float32", Dtype::float32)
-      .value("float64", Dtype::float64)
-      .finalize();
-  py::native_enum<Score>(m, "Score", "enum.Enum")
+      .value("float64", Dtype::float64);
+  py::enum_<Score>(m, "Score")
       .value("bald", Score::bald)
       .value("entropy", Score::entropy)
       .value("expected_entropy", Score::expected_entropy)
       .value("variation_ratio", Score::variation_ratio)
       .value("mean_std", Score::mean_std)
-      .value("margin", Score::margin)
-      .finalize();
+      .value("margin", Score::margin);
   py::native_enum<Curve>(m, "Curve", "enum.Enum")
       .value("identity", Curve::identity)
       .value("clamp", Curve::clamp)
@@ -186,6 +188,7 @@ PYBIND11_MODULE(_C, m) {
   bind_arguments(m);
   bind_operators(m);
   m.attr("built_with_cuda") = kBuiltWithCuda;
+  m.def("default_threads", [] { return omp_get_max_threads(); });
   m.def("cuda_backend", &cuda_backend, py::return_value_policy::reference);
   m.def("cpu_backends", &cpu_backends, py::return_value_policy::reference);
 }

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+import sysconfig
 import termios
 import zipfile
 
@@ -145,3 +146,39 @@ def test_long_work_shows_a_bar_on_a_terminal_and_stops_on_ctrl_c(tmp_path):
         child.send_signal(signal.SIGINT)
         assert child.wait() == -signal.SIGINT
     os.close(screen)
+
+
+def command(*arguments):
+    """The output of the installed command, and the modules that it imports."""
+    words = [f"{sysconfig.get_path('scripts')}/flashbald", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run(words, capture_output=True, text=True, env=environment, check=True)
+    return done.stdout, {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "score --csv",
+        "select -b 5 --method margin --exclude 3,4 --csv",
+        "select -b 5 --method softrank --given 7 --seed 1",
+        "select -b 5 --method power --seed 1",
+    ],
+)
+def test_scores_and_picks_by_them_start_without_torch(run, file, flags):
+    out, modules = command(*flags.split(), file)
+    assert out == run(*flags.split(), file)[1]
+    assert "numpy" in modules
+    assert any(name.split(".")[0] == "torch" for name in modules) == (file.suffix == ".safetensors")
+
+
+@pytest.mark.parametrize("flags", ["--seed 1", "--seed 1 --method bald --json"])
+def test_the_command_loads_torch_when_it_needs_it(run, tmp_path, flags):
+    np.save(path := tmp_path / "pool.npy", POOL)
+    arguments = "select", path, "-b", 5, *flags.split()
+    assert command(*arguments)[0] == run(*arguments)[1]
+
+
+def test_each_run_draws_a_new_seed(run, tmp_path):
+    np.save(path := tmp_path / "pool.npy", POOL)
+    assert len({run("select", path, "-b", 20, "--method", "random")[1] for _ in range(3)}) == 3

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from io import BytesIO, TextIOWrapper
@@ -26,10 +27,10 @@ def run(command: str, form: str, shape: Shape, whole: bool) -> Race:
     folder = TemporaryDirectory()
     _SAVERS[form](f"{folder.name}/pool.{form}", shape.logits().numpy())
 
-    def printed(module: str, function: Callable[[list[str]], object], *flags: str) -> bytes:
+    def printed(start: list[str], function: Callable[[list[str]], object], *flags: str) -> bytes:
         arguments = [command, f"{folder.name}/pool.{form}", *flags]
         if whole:
-            return subprocess.check_output([sys.executable, "-m", module, *arguments])
+            return subprocess.check_output([*start, *arguments])
         with redirect_stdout(TextIOWrapper(text := BytesIO(), write_through=True)):
             function(arguments)
             return text.getvalue()
@@ -38,6 +39,6 @@ def run(command: str, form: str, shape: Shape, whole: bool) -> Race:
         return np.fromstring(printed(*program), sep="\n")
 
     flags = ("-b", "10", "--method", "bald") if command == "select" else ()
-    return agreeing(
-        lambda: numbers("flashbald", main, *flags), lambda: numbers("bench.script", script.main)
-    )
+    ours = [f"{sysconfig.get_path('scripts')}/flashbald"], main, *flags
+    theirs = [sys.executable, "-m", "bench.script"], script.main
+    return agreeing(lambda: numbers(*ours), lambda: numbers(*theirs))

@@ -1,20 +1,21 @@
 """A user's numbers as tensors, and the checks that they share."""
 
+__lazy_modules__ = ["torch", "torch.utils.dlpack"]
+
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-Tensor = torch.Tensor
 
-
-def viewed(array: np.ndarray) -> Tensor | None:
-    """The same memory as a tensor, if the kernels can read it."""
-    plain = array.dtype in (np.float16, np.float32, np.float64) and array.flags.aligned
-    return from_dlpack(array) if plain and min(array.strides, default=0) >= 0 else None
+def readable(array: np.ndarray) -> bool:
+    """Whether the kernels, and torch, can read it in place."""
+    plain = array.dtype in (np.float32, np.float16, np.float64) and array.flags.aligned
+    return plain and min(array.strides, default=0) >= 0
 
 
 def plain(tensor: Tensor) -> Tensor:
@@ -35,8 +36,8 @@ def floats(name: str, given: Any) -> Tensor:
         raise TypeError(
             f"{name} must be real numbers, not {given if array.ndim == 0 else array.dtype!r}"
         )
-    if (view := viewed(array)) is not None:
-        return view
+    if readable(array):
+        return from_dlpack(array)
     narrow = array.dtype.kind == "f" and array.itemsize <= 4
     return torch.from_numpy(array.astype(np.float32 if narrow else np.float64))
 
@@ -57,12 +58,3 @@ def blocks(values: Tensor, rows: int | None = None, scale: int = 1) -> Iterator[
     )
     count = values.shape[0] if rows is None else rows
     return (slice(first, min(first + size, count)) for first in range(0, count, size))
-
-
-# On small inputs each of torch's calls costs as much as the work, so these two skip an idle one.
-def split(values: Tensor, size: int) -> Sequence[Tensor]:
-    return values.split(size) if values.shape[0] > size else [values]
-
-
-def joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts) if len(parts) > 1 else parts[0]

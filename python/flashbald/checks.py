@@ -1,5 +1,7 @@
 """Argument checks, shared by the fast path and the reference."""
 
+__lazy_modules__ = ["torch"]
+
 import math
 import numbers
 import operator
@@ -7,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from flashbald.either import Array
 
 # Philox counters have 32 bits.
 MAX_COUNT = 2**32 - 1
@@ -46,9 +50,8 @@ def shares_masks(masks: str) -> bool:
     return masks == "shared"
 
 
-def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
-    """`exclude` as a flat tensor: a boolean mask, or int64 indices."""
-    if isinstance(exclude, torch.Tensor):
+def _flat(exclude: Any, name: str) -> np.ndarray:
+    if hasattr(exclude, "detach"):
         exclude = exclude.numpy(force=True)
     elif isinstance(exclude, (set, frozenset)):
         exclude = sorted(exclude)
@@ -57,22 +60,28 @@ def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
         raise ValueError(f"{name} must have one axis, not shape {array.shape}")
     if array.size and array.dtype.kind not in "biu":
         raise TypeError(f"{name} must be integer indices or a boolean mask, not {array.dtype}")
-    return torch.from_numpy(array.astype(bool if array.dtype == bool else np.int64))
+    return array.astype(bool if array.dtype == bool else np.int64)
 
 
-def members(name: str, size: int, points: Any) -> torch.Tensor:
+def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
+    """`exclude` as a flat tensor: a boolean mask, or int64 indices."""
+    return torch.from_numpy(_flat(exclude, name))
+
+
+def members(name: str, size: int, points: Any, numpy: bool = False) -> Array:
     """Indices or a boolean mask, as distinct positions in a pool, in order."""
     if points is None:
-        return torch.empty(0, dtype=torch.int64, device="cpu")
-    given = exclusions(points, name)
-    if given.dtype == torch.bool:
+        found = np.empty(0, np.int64)
+    elif (given := _flat(points, name)).dtype == bool:
         if len(given) != size:
             raise ValueError(f"{name} is a mask of {len(given)} for a pool of {size}")
-        return given.nonzero()[:, 0]
-    if len(stray := given[(given < 0) | (given >= size)]):
+        found = np.flatnonzero(given)
+    elif len(stray := given[(given < 0) | (given >= size)]):
         raise ValueError(f"{name} has index {int(stray[0])}, outside the pool of {size}")
-    distinct: torch.Tensor = given.unique()
-    return distinct
+    else:
+        given.sort()
+        found = given[np.diff(given, prepend=-1) > 0]
+    return found if numpy else torch.from_numpy(found)
 
 
 def room(size: int, free: int, batch_size: int) -> None:
@@ -85,16 +94,15 @@ def room(size: int, free: int, batch_size: int) -> None:
         )
 
 
-def candidates(size: int, exclude: Any, batch_size: int, given: Any = None) -> torch.Tensor:
+def candidates(
+    size: int, exclude: Any, batch_size: int, given: Any = None, numpy: bool = False
+) -> Array:
     """The positions to read, in order: those `given`, and enough others to pick the batch from."""
     room(size, size, 0)
-    known = members("given", size, given)
-    if exclude is None:
-        room(size, size - len(known), batch_size)
-        return torch.arange(size, device="cpu")
-    available = torch.ones(size, dtype=torch.bool, device="cpu")
-    available[members("exclude", size, exclude)] = False
+    known = members("given", size, given, numpy=True)
+    available = np.ones(size, bool)
+    available[members("exclude", size, exclude, numpy=True)] = False
     available[known] = True
-    positions = available.nonzero()[:, 0]
+    positions = np.flatnonzero(available)
     room(size, len(positions) - len(known), batch_size)
-    return positions
+    return positions if numpy else torch.from_numpy(positions)

@@ -1,5 +1,7 @@
 """What fits on a device."""
 
+__lazy_modules__ = ["torch"]
+
 import torch
 
 

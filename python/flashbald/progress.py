@@ -1,18 +1,21 @@
 """Progress bars, which appear only on a terminal and only for long work."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tqdm import tqdm
 
+type Advance = Callable[[int], object]
+_NO_BAR: AbstractContextManager[Advance] = nullcontext(int)
+
 
 @contextmanager
-def bar(
-    wanted: bool, label: str, total: int | None, unit: str
-) -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with each amount of work done."""
-    if not wanted:  # Even a disabled tqdm starts a thread.
-        yield lambda _: None
-        return
+def _shown(label: str, total: int | None, unit: str) -> Iterator[Advance]:
     with tqdm(desc=label, total=total, unit=unit, disable=None, delay=0.5, leave=False) as shown:
         yield shown.update
+
+
+def bar(wanted: bool, label: str, total: int | None, unit: str) -> AbstractContextManager[Advance]:
+    """Yields a function to call with each amount of work done."""
+    # Even a disabled tqdm starts a thread.
+    return _shown(label, total, unit) if wanted else _NO_BAR

@@ -1,5 +1,7 @@
 """From a user's seed to the Philox keys of separate random streams."""
 
+__lazy_modules__ = ["torch"]
+
 import hashlib
 import operator
 
@@ -9,7 +11,7 @@ import torch
 def resolve(seed: int | None) -> int:
     """The seed as an int64. `None` draws one from torch's global generator."""
     if seed is None:
-        return int(draw())
+        return int(draw().item())
     try:
         seed = operator.index(seed)
     except TypeError:

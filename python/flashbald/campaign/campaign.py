@@ -16,7 +16,7 @@ from flashbald.acquisition import acquire
 from flashbald.campaign import state
 from flashbald.campaign.points import Points, as_ids
 from flashbald.campaign.state import Id, State, storable
-from flashbald.ops.kernels import CPU
+from flashbald.ops.tensors import CPU
 from flashbald.sampling.job import Models
 from flashbald.selection.ranking import gumbel_noise
 

@@ -1,5 +1,7 @@
 """Reads predictions from a file: memory-mapped where the format allows, never unpickled."""
 
+__lazy_modules__ = ["torch"]
+
 import math
 import zlib
 from collections.abc import Sequence
@@ -12,6 +14,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
+from flashbald.either import Array
 from flashbald.selection.kinds import as_array
 
 _DAMAGE = (ValueError, EOFError, OverflowError, TokenError, BadZipFile, zlib.error, SafetensorError)
@@ -92,7 +95,7 @@ def _read(path: Path, key: str | None) -> np.ndarray | torch.Tensor:
         raise ValueError(f"{path} is truncated, or no {suffix} file of numbers ({error})") from None
 
 
-def load(path: Path, key: str | None, layout: str) -> np.ndarray | torch.Tensor:
+def load(path: Path, key: str | None, layout: str) -> Array:
     """As `[N, T, C]`, from axes in the order of `layout`."""
     values, axes = _read(path, key), [layout.index(axis) for axis in "NTC"]
     if values.ndim == 3:

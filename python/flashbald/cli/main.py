@@ -1,9 +1,10 @@
 """Arguments, output and exit codes."""
 
-__lazy_modules__ = ["flashbald.cli.check"]
+__lazy_modules__ = ["torch", "flashbald.cli.check"]
 
 import argparse
 import gc
+import secrets
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import NoReturn
 
+import numpy as np
 import torch
 
 from flashbald import devices
@@ -21,7 +23,7 @@ from flashbald.cli.files import load
 from flashbald.cli.names import Names
 from flashbald.selection.kinds import KINDS
 from flashbald.selection.methods import METHOD_NAMES, SCORE_NAMES, Method, resolve
-from flashbald.selection.scores import score
+from flashbald.selection.predictions import Predictions
 from flashbald.selection.select import select
 
 _SAMPLING = ("power", "softmax", "softrank")
@@ -48,7 +50,7 @@ def _select(arguments: argparse.Namespace) -> int:
         arguments.batch_size,
         method=_method(arguments),
         configurations=arguments.configurations,
-        seed=arguments.seed,
+        seed=secrets.randbits(63) if arguments.seed is None else arguments.seed,
         exclude=names.points(arguments.exclude, arguments.exclude_file),
         given=names.points(arguments.given, arguments.given_file),
         kind=arguments.kind,
@@ -62,7 +64,8 @@ def _select(arguments: argparse.Namespace) -> int:
 def _score(arguments: argparse.Namespace) -> int:
     predictions = load(arguments.file, arguments.key, arguments.layout)
     names = Names(len(predictions), arguments.ids, arguments.column)
-    output.scores(score(arguments.method, predictions, arguments.kind, True), names, arguments.form)
+    pool = Predictions(predictions, arguments.kind, numpy=isinstance(predictions, np.ndarray))
+    output.scores(pool.survey(arguments.method, pool.precise, True), names, arguments.form)
     return 0
 
 
@@ -139,5 +142,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run() -> NoReturn:
     """As a whole process."""
+    status = main()
     gc.freeze()  # At exit, the collector would take longer over torch's objects than most jobs do.
-    sys.exit(main())
+    sys.exit(status)

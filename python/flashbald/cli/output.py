@@ -6,10 +6,9 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import torch
-
 from flashbald.cli.names import Names, guarded
-from flashbald.selection.batch import Batch
+from flashbald.either import Array, split
+from flashbald.selection.batch import Batch, as_lists
 
 
 def _table(ids: list[str] | None, fields: Mapping[str, Iterable[Any]]) -> None:
@@ -24,7 +23,7 @@ def _json(ids: list[str] | None, fields: dict[str, Any]) -> None:
 
 
 def batch(picks: Batch, names: Names, form: str) -> None:
-    indices, gains = picks.indices.tolist(), picks.gains.tolist()
+    indices, gains = as_lists(picks)
     ids = names.ids(indices)
     if form == "json":
         more = {"information": picks.information, "saturated_at": picks.saturated_at}
@@ -35,9 +34,9 @@ def batch(picks: Batch, names: Names, form: str) -> None:
         print(*ids or indices, sep="\n")
 
 
-def scores(values: torch.Tensor, names: Names, form: str) -> None:
+def scores(values: Array, names: Names, form: str) -> None:
     if form == "lines":
-        for some in values.split(65536):
+        for some in split(values, 65536):
             sys.stdout.write("%.9g\n" * len(some) % tuple(some.tolist()))
         return
     indices = list(range(len(values)))

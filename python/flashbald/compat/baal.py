@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from baal.active import heuristics
 from scipy.special import expit
 
@@ -33,7 +34,7 @@ def _run[R](work: Callable[[Predictions], R], predictions: np.ndarray) -> R:
 class BALD(heuristics.BALD):
     def compute_score(self, predictions: Any, target_predictions: Any = None) -> np.ndarray:
         values = np.asarray(predictions)
-        scores = _run(lambda pool: pool.survey("bald", pool.precise), values)
+        scores: torch.Tensor = _run(lambda pool: pool.survey("bald", pool.precise), values)
         return scores.numpy().reshape(len(values), *values.shape[2:-1])
 
 

@@ -1,7 +1,6 @@
 """What the adapters share: selection with a host's settings."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -41,7 +40,7 @@ class Selection:
         budget = min(checks.count("the number of configurations", configurations), most)
         plan = Configurations.checked(budget, pool.samples, seed)
         # With a host's few configurations, the usual rule would stop at the first draw.
-        self._pool, self._plan = pool, replace(plan, resolution=min(plan.resolution, 0.01))
+        self._pool, self._plan = pool, plan._replace(resolution=min(plan.resolution, 0.01))
         size, given = min(checks.count("batch size", size), len(pool)), checks.exclusions(None)
         self.batch: Batch = choose(pool, size, method, given.long(), self._plan, seed, False)
 

@@ -1,5 +1,8 @@
 """The operators: the only code that touches the extension."""
 
+__lazy_modules__ = ["flashbald.ops.joint", "flashbald.ops.regression"]
+
+import flashbald.ops.openmp  # noqa: F401
 from flashbald.ops.joint import Joint, gains, groups, posteriors
 from flashbald.ops.kernels import BUILT_WITH_CUDA, backends, has_kernels, home, using
 from flashbald.ops.points import Points, rounding

@@ -1,16 +1,21 @@
 """Chooses the build of the kernels that runs on a device, and calls it."""
 
+__lazy_modules__ = ["torch", "flashbald.ops.tensors"]
+
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import torch  # before the extension, so that both use torch's OpenMP runtime
+import numpy as np
+import torch
 
 from flashbald import _C
+from flashbald.either import Array, Device, is_cpu
+from flashbald.ops.tensors import CPU
 
-CPU = torch.device("cpu")
 BUILT_WITH_CUDA: bool = _C.built_with_cuda
 
 _BACKENDS = {backend.name: backend for backend in _C.cpu_backends()}
@@ -45,18 +50,21 @@ def _cuda_backend(device: torch.device) -> Any:
     return _C.cuda_backend() if torch.cuda.get_device_capability(device) >= (8, 0) else None
 
 
-def has_kernels(device: torch.device) -> bool:
-    return device.type == "cpu" or _cuda_backend(device) is not None
+def has_kernels(device: Device) -> bool:
+    return is_cpu(device) or _cuda_backend(device) is not None
 
 
-def home(device: torch.device) -> torch.device:
+def home(device: Device) -> Device:
     """Where the kernels work for data on `device`: there, or else on the CPU."""
     return device if has_kernels(device) else CPU
 
 
-def address(tensor: torch.Tensor | None, device: torch.device) -> int:
+def address(tensor: Array | None, device: Device) -> Any:
+    """The extension reads that of a NumPy array itself."""
     if tensor is None:
         return 0
+    if isinstance(tensor, np.ndarray) and is_cpu(device):
+        return tensor
     if tensor.device != device:  # A kernel would crash on it.
         raise RuntimeError(f"expected all tensors on {device}, but found one on {tensor.device}")
     return tensor.data_ptr()
@@ -73,13 +81,12 @@ def _trust(device: torch.device) -> None:
     _trusted.add(device)
 
 
-def call(operator: str, device: torch.device, *arguments: Any) -> Any:
-    """Tensors among the arguments go as addresses."""
-    plain = [
-        address(a, device) if a is None or isinstance(a, torch.Tensor) else a for a in arguments
-    ]
-    if device.type == "cpu":
-        context = _C.Context(torch.get_num_threads())
+def call(operator: str, device: Device, *arguments: Any) -> Any:
+    """Arrays among the arguments go as addresses."""
+    plain = [address(a, device) if a is None or hasattr(a, "__dlpack__") else a for a in arguments]
+    if is_cpu(device):
+        threads = torch.get_num_threads() if "torch" in sys.modules else _C.default_threads()
+        context = _C.Context(threads)
         return getattr(_BACKENDS[_chosen.get()], operator)(context, *plain)
     if device not in _trusted and not _on_trial.get():
         _trust(device)

@@ -11,8 +11,8 @@ import torch
 
 from flashbald import _C
 from flashbald.ops.kernels import address, call
-from flashbald.ops.points import DTYPES
 from flashbald.ops.random import native_dropout
+from flashbald.ops.tensors import DTYPES
 
 _CURVES = dict(_C.Curve.__members__)
 

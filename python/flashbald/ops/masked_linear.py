@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from flashbald import checks, seeds
 from flashbald.ops.kernels import has_kernels
 from flashbald.ops.layers import Linear, linear_stack
-from flashbald.ops.points import DTYPES
 from flashbald.ops.random import keep_mask, keep_scale
+from flashbald.ops.tensors import DTYPES
 
 Tensor = torch.Tensor
 

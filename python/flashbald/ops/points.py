@@ -1,49 +1,53 @@
 """Points of a predictions tensor, as the kernels read them."""
 
+__lazy_modules__ = ["torch", "flashbald.ops.tensors"]
+
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from flashbald import _C
+from flashbald.either import Array, as_tensor, gathered
 from flashbald.ops.kernels import address
+from flashbald.ops.tensors import DTYPES
 
-DTYPES = {getattr(torch, dtype.name): dtype for dtype in _C.Dtype}
+_BY_SIZE = {2: _C.Dtype.float16, 4: _C.Dtype.float32, 8: _C.Dtype.float64}
 
 
 class Points(NamedTuple):
-    """`values[rows]`, which the kernels read in place.
+    """`values[rows]`, which the kernels read in place. For scores, both may be NumPy arrays.
 
     On a device without kernels, float32 work runs on torch's operators. Float64 work runs on the
     CPU, as such a device may lack the type, and all results are on the CPU.
     """
 
-    values: torch.Tensor  # [N, T, C], of a type in DTYPES, with any strides
-    rows: torch.Tensor | None = None  # int64, contiguous, on home(values.device); None for all
+    values: Array  # [N, T, C], of a type in DTYPES, with any strides
+    rows: Array = None  # int64, contiguous, on home(values.device); None for all
     probabilities: bool = False  # otherwise logits
 
     @property
     def size(self) -> int:
-        return (self.values if self.rows is None else self.rows).shape[0]
+        size: int = (self.values if self.rows is None else self.rows).shape[0]
+        return size
 
     def taken(self) -> torch.Tensor:
         values, rows, _ = self
-        return values if rows is None else values.index_select(0, rows.to(values.device))
+        return as_tensor(values if rows is None else gathered(values, rows))
 
     def on_cpu(self) -> "Points":
         return Points(self.taken().cpu(), None, self.probabilities)
 
     def native(self) -> Any:
         values, rows, probabilities = self
-        return _C.Points(
-            values.data_ptr(),
-            DTYPES[values.dtype],
-            values.shape[1:],
-            values.stride(),
-            address(rows, values.device),
-            self.size,
-            probabilities,
-        )
+        if isinstance(values, np.ndarray):
+            size = values.itemsize
+            data, dtype, strides = values, _BY_SIZE[size], [step // size for step in values.strides]
+        else:
+            data, dtype, strides = values.data_ptr(), DTYPES[values.dtype], values.stride()
+        index = address(rows, values.device)
+        return _C.Points(data, dtype, values.shape[1:], strides, index, self.size, probabilities)
 
 
 def rounding(samples: int, classes: int, precise: bool) -> float:

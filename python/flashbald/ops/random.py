@@ -1,12 +1,15 @@
 """Random numbers that are a pure function of a key and a place."""
 
+__lazy_modules__ = ["torch"]
+
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from flashbald import _C
-from flashbald.ops.kernels import CPU, call, home
+from flashbald.either import Array, Device
+from flashbald.ops.kernels import call, home
 
 
 def native_dropout(key: int, p: float) -> Any:
@@ -18,9 +21,10 @@ def keep_scale(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-def uniforms(key: int, count: int, device: torch.device = CPU) -> torch.Tensor:
-    """[count] float64, strictly between 0 and 1."""
-    out = torch.empty(count, dtype=torch.float64, device=device)
+def uniforms(key: int, count: int, device: Device = "cpu", xp: Any = None) -> Array:
+    """[count] float64, strictly between 0 and 1. A tensor, unless `xp` is NumPy."""
+    xp = xp or torch
+    out = xp.empty(count, dtype=xp.float64, device=device)
     call("uniforms", out.device, key, count, out)
     return out
 
@@ -31,7 +35,7 @@ def keep_mask(
     samples: range,
     positions: torch.Tensor | None,
     shape: Sequence[int],
-    device: torch.device = CPU,
+    device: Device = "cpu",
 ) -> torch.Tensor:
     """Which units dropout keeps: [samples, positions or 1, *shape] booleans."""
     points = 1 if positions is None else len(positions)

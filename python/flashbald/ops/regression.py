@@ -18,7 +18,7 @@ def moments(points: Points, mean: Tensor, variance: Tensor) -> None:
 def centred(points: Points, dtype: torch.dtype) -> Tensor:
     """[points, D, T] in float32 or float64: the samples less their mean, rounded only once."""
     _, samples, width = points.values.shape
-    out = points.values.new_empty(points.size, width, samples, dtype=dtype)
+    out: Tensor = points.values.new_empty(points.size, width, samples, dtype=dtype)
     call("moments", out.device, points.native(), None, None, out, dtype == torch.float64)
     return out
 

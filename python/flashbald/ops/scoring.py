@@ -1,14 +1,17 @@
 """The scores of single points, and what is odd about their values."""
 
+__lazy_modules__ = ["torch", "flashbald.formulas"]
+
 from typing import NamedTuple
 
 import torch
 
-from flashbald import _C, formulas
+import flashbald.formulas as formulas
+from flashbald import _C
+from flashbald.either import Array, empty
 from flashbald.ops.kernels import call, has_kernels
 from flashbald.ops.points import Points
 
-Tensor = torch.Tensor
 _SCORES = dict(_C.Score.__members__)
 
 
@@ -22,7 +25,7 @@ class Oddities(NamedTuple):
     drifting: int  # from a sum of 1
 
 
-def _by_torch(points: Points, score: str, tolerance: float) -> tuple[Tensor, Oddities]:
+def _by_torch(points: Points, score: str, tolerance: float) -> tuple[Array, Oddities]:
     values = points.taken().float()
     p = formulas.normalised(values, points.probabilities)
     odd = [~p.isfinite()]
@@ -35,31 +38,31 @@ def _by_torch(points: Points, score: str, tolerance: float) -> tuple[Tensor, Odd
 
 
 def _scored(
-    points: Points, score: str, precise: bool, tolerance: float | None, means: Tensor | None = None
-) -> tuple[Tensor, Oddities]:
+    points: Points, score: str, precise: bool, tolerance: float | None, means: Array | None = None
+) -> tuple[Array, Oddities]:
     values, size = points.values, points.size
     if not has_kernels(values.device):
         if precise or values.dtype == torch.float64 or not size:
             return _scored(points.on_cpu(), score, precise, tolerance)
         return _by_torch(points, score, tolerance or 0)
-    out = values.new_empty(size, dtype=torch.float64 if precise else torch.float32)
-    firsts = None if tolerance is None else values.new_empty(4, dtype=torch.int64)
+    out = empty(values, size, "float64" if precise else "float32")
+    firsts = None if tolerance is None else empty(values, 4, "int64")
     given = points.native(), _SCORES[score], precise, tolerance or 0
     call("scores", values.device, *given, out, means, firsts)
     return out, Oddities(*[size] * 4 if firsts is None else firsts.tolist())
 
 
-def scores(points: Points, score: str, precise: bool) -> Tensor:
+def scores(points: Points, score: str, precise: bool) -> Array:
     """Of points that are known to be valid. It does not wait for the device."""
     return _scored(points, score, precise, None)[0]
 
 
-def survey(points: Points, score: str, precise: bool, tolerance: float) -> tuple[Tensor, Oddities]:
+def survey(points: Points, score: str, precise: bool, tolerance: float) -> tuple[Array, Oddities]:
     """On a CPU, values may have one class: the logit or the probability of yes."""
     return _scored(points, score, precise, tolerance)
 
 
-def means(points: Points, precise: bool, tolerance: float) -> tuple[Tensor, Oddities]:
+def means(points: Points, precise: bool, tolerance: float) -> tuple[Array, Oddities]:
     """[points, C] mean probabilities, on the CPU."""
     points = points if points.values.is_cpu else points.on_cpu()
     dtype = torch.float64 if precise else torch.float32

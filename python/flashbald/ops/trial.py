@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import torch
 
 from flashbald.ops.joint import gains, groups, posteriors
-from flashbald.ops.kernels import CPU
 from flashbald.ops.layers import Linear, Slide, Step, conv_stack, linear_stack
 from flashbald.ops.points import Points
 from flashbald.ops.random import keep_mask, uniforms
 from flashbald.ops.regression import centred, pivots
 from flashbald.ops.scoring import scores, survey
+from flashbald.ops.tensors import CPU
 
 Tensor = torch.Tensor
 
@@ -18,7 +18,7 @@ Tensor = torch.Tensor
 def _results(device: torch.device) -> Iterator[tuple[str, Tensor]]:
     def numbers(*shape: int) -> Tensor:
         """Eighths, which every type holds exactly."""
-        whole = (uniforms(len(shape), torch.Size(shape).numel()) * 16).floor()
+        whole: Tensor = (uniforms(len(shape), torch.Size(shape).numel()) * 16).floor()
         return (whole / 8 - 1).view(shape).float().to(device)
 
     yield "uniforms", uniforms(1, 5, device)

@@ -7,7 +7,7 @@ import torch
 
 from flashbald import ops
 from flashbald.arrays import floats, refuse
-from flashbald.ops.points import DTYPES
+from flashbald.ops.tensors import DTYPES
 
 Tensor = torch.Tensor
 PREDICTED = "predicted"

@@ -12,7 +12,8 @@ from functools import cached_property
 import torch
 
 from flashbald import ops
-from flashbald.arrays import blocks, joined
+from flashbald.arrays import blocks
+from flashbald.either import joined
 from flashbald.regression.outputs import Outputs
 
 Tensor = torch.Tensor

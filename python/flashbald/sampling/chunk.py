@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from flashbald.arrays import joined, plain
+from flashbald.arrays import plain
+from flashbald.either import joined
 
 Tensor = torch.Tensor
 

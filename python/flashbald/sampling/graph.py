@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from flashbald.ops.kernels import CPU
+from flashbald.ops.tensors import CPU
 from flashbald.sampling.site import Site
 
 aten = torch.ops.aten

@@ -98,7 +98,8 @@ class Pool:
     def _measure(self, size: int) -> torch.Tensor:
         checks.count("the last position in the pool", self._start + size - 1, least=-1)
         self.size = size
-        return checks.candidates(size, self._exclude, self._least, self._given)
+        positions: torch.Tensor = checks.candidates(size, self._exclude, self._least, self._given)
+        return positions
 
     def _from_arrays(self, arrays: Any) -> Iterator[Selection]:
         args, kwargs = self._bind(arrays, labelled=False)

@@ -1,8 +1,13 @@
 """The result of a selection."""
 
+__lazy_modules__ = ["torch"]
+
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
+
+from flashbald.either import Array, as_tensor
 
 
 class Batch:
@@ -17,15 +22,22 @@ class Batch:
 
     def __init__(
         self,
-        indices: torch.Tensor,
-        gains: torch.Tensor,
+        indices: Array,
+        gains: Array,
         information: float | Callable[[], float],
         saturated_at: int | None,
     ) -> None:
-        self.indices = indices
-        self.gains = gains
+        self._indices, self._gains = indices, gains
         self.saturated_at = saturated_at
         self._information = information
+
+    @cached_property
+    def indices(self) -> torch.Tensor:
+        return as_tensor(self._indices)
+
+    @cached_property
+    def gains(self) -> torch.Tensor:
+        return as_tensor(self._gains)
 
     @property
     def information(self) -> float:
@@ -43,3 +55,8 @@ class Batch:
             f"Batch(indices={self.indices}, gains={self.gains}, "
             f"information={self.information:.4f}, saturated_at={self.saturated_at})"
         )
+
+
+def as_lists(batch: Batch) -> tuple[list[int], list[float]]:
+    """The indices and the gains, without making tensors of them."""
+    return batch._indices.tolist(), batch._gains.tolist()

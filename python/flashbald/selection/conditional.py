@@ -25,7 +25,7 @@ class _Pool:
         self._plan = Configurations.checked(
             configurations, self.points.samples, seeds.resolve(seed)
         )
-        self._noise = self.points.survey("expected_entropy", precise=True)
+        self._noise: Tensor = self.points.survey("expected_entropy", precise=True)
 
     def gains(self, given: Tensor) -> Tensor:
         points, given = self.points, given.to(self.points.home)

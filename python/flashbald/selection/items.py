@@ -7,7 +7,8 @@ import torch
 
 from flashbald import ops
 from flashbald.arrays import blocks, floats, refuse
-from flashbald.ops.points import DTYPES
+from flashbald.either import as_tensor
+from flashbald.ops.tensors import DTYPES
 from flashbald.selection.kinds import check_kind, check_samples, sum_tolerance
 from flashbald.selection.methods import SCORE_NAMES
 from flashbald.selection.predictions import Predictions
@@ -110,10 +111,10 @@ def _scores(
             points = ops.Points(_points(block), offsets, kind == "probs")
             scores, odd = ops.survey(points, method, block.itemsize == 8, sum_tolerance(block))
             if min(odd) == points.size:  # Otherwise the way below names the fault.
-                return scores
+                return as_tensor(scores)
         block, kind = _two_classes(block, kind), "logits" if kind == "logits" else "probs"
     pool = _labels(block, real, first, kind)
-    return pool.survey(method, pool.precise)
+    return as_tensor(pool.survey(method, pool.precise))
 
 
 def score(

@@ -1,11 +1,14 @@
 """What a user's predictions may be, and the words for what is wrong with them."""
 
+__lazy_modules__ = ["torch"]
+
 from typing import Any
 
 import numpy as np
 import torch
 
 from flashbald.arrays import plain
+from flashbald.either import Array, library
 
 KINDS = ("logits", "log_probs", "probs")
 
@@ -14,10 +17,10 @@ class AmbiguousKind(ValueError):
     """Values in [0, 1] that do not sum to 1."""
 
 
-def as_array(predictions: Any, empty: bool = False) -> torch.Tensor | np.ndarray:
+def as_array(predictions: Any, empty: bool = False) -> Array:
     """An [N, T, C] array of floats, without a copy. `empty` says whether N may be 0."""
-    if isinstance(predictions, torch.Tensor):
-        values: torch.Tensor | np.ndarray = plain(predictions)
+    if not isinstance(predictions, np.ndarray) and isinstance(predictions, torch.Tensor):
+        values: Array = plain(predictions)
         if predictions.layout != torch.strided:
             raise TypeError(f"predictions must be dense, not {predictions.layout}")
         floating = predictions.is_floating_point()
@@ -54,11 +57,9 @@ def check_kind(kind: str | None) -> None:
         raise ValueError(f"kind must be one of {', '.join(KINDS)} or None, not {kind!r}")
 
 
-def sum_tolerance(values: torch.Tensor | np.ndarray) -> float:
+def sum_tolerance(values: Array) -> float:
     """How far probabilities of this type may stray from [0, 1], and their sums from 1."""
-    if isinstance(values, torch.Tensor):
-        return max(2 * torch.finfo(values.dtype).eps, 1e-4)
-    return max(2 * float(np.finfo(values.dtype).eps), 1e-4)
+    return max(2 * float(library(values).finfo(values.dtype).eps), 1e-4)
 
 
 def fault(point: torch.Tensor, row: int, probabilities: bool, tolerance: float) -> ValueError:

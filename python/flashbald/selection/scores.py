@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 
+from flashbald.either import as_tensor
 from flashbald.selection.predictions import Predictions
 
 
-def score(name: str, predictions: Any, kind: str | None, progress: bool = False) -> torch.Tensor:
+def score(name: str, predictions: Any, kind: str | None) -> torch.Tensor:
     pool = Predictions(predictions, kind)
-    return pool.survey(name, pool.precise, progress).to(pool.device)
+    return as_tensor(pool.survey(name, pool.precise)).to(pool.device)
 
 
 def bald(predictions: Any, *, kind: str | None = None) -> torch.Tensor:

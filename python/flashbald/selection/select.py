@@ -1,11 +1,20 @@
 """From predictions to a batch."""
 
+__lazy_modules__ = [
+    "torch",
+    "flashbald.formulas",
+    "flashbald.selection.greedy",
+    "flashbald.selection.information",
+]
+
 from itertools import islice
 from typing import Any
 
 import torch
 
-from flashbald import checks, formulas, seeds
+import flashbald.formulas as formulas
+from flashbald import checks, seeds
+from flashbald.either import Array, as_tensor, numpy_view
 from flashbald.progress import bar
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
@@ -56,13 +65,17 @@ def select(
         seed = shards.gather(seeds.resolve(seed))[0]
         plan = Configurations.checked(configurations, values.shape[1], seed)
         span, size = shards.span(values.shape[0])
-        known, rows, positions = checks.members("given", size, given), None, None
+        # Ranking by a score needs no torch, and NumPy's calls cost less.
+        by_score = not isinstance(method, BatchBALD) and isinstance(method.score, str)
+        view = numpy_view(values) if by_score and device is None and shards.alone else None
+        values, numpy = (values, False) if view is None else (view, True)
+        known, rows, positions = checks.members("given", size, given, numpy), None, None
         if exclude is None and shards.alone:
             checks.room(size, size - len(known), batch_size)
         else:
-            positions = shards.own(checks.candidates(size, exclude, batch_size, known), span)
+            positions = shards.own(checks.candidates(size, exclude, batch_size, known, numpy), span)
             rows = positions - span.start if span.start else positions
-        pool = Predictions(values, kind, rows, positions, device, shards)
+        pool = Predictions(values, kind, rows, positions, device, shards, numpy)
         return choose(pool, batch_size, method, known, plan, seed, progress)
 
 
@@ -70,7 +83,7 @@ def choose(
     pool: Predictions,
     batch_size: int,
     method: Method,
-    given: torch.Tensor,
+    given: Array,
     configurations: Configurations,
     seed: int,
     progress: bool,
@@ -89,7 +102,8 @@ def choose(
         values, probabilities = pool.values_at(positions), pool.are_probabilities
 
         def together() -> float:
-            return information(formulas.normalised(values.double(), probabilities), configurations)
+            wide = as_tensor(values).double()
+            return information(formulas.normalised(wide, probabilities), configurations)
 
         return Batch(positions, gains, together, None)
 
@@ -101,15 +115,16 @@ def choose(
             for pick in islice(greedy(pool, bald, configurations, given), most):
                 picks.append(pick)
                 advance(1)
-    positions = given.new_tensor([pick.position for pick in picks])
+    xp = pool.xp
+    positions = xp.asarray([pick.position for pick in picks], dtype=xp.int64, device="cpu")
     if missing := batch_size - len(picks):
         fill = method.fill if isinstance(method, BatchBALD) else method
         scores = bald if bald and fill.score == "bald" else measure(pool, fill.score, progress)
-        drawn = draw(pool, scores, fill, missing, torch.cat([given, positions]), seed)
-        positions = torch.cat([positions, drawn])
+        drawn = draw(pool, scores, fill, missing, xp.concatenate([given, positions]), seed)
+        positions = xp.concatenate([positions, drawn])
     return Batch(
         positions,
-        given.new_tensor([pick.gain for pick in picks] + [0] * missing, dtype=torch.float64),
+        xp.asarray([pick.gain for pick in picks] + [0] * missing, dtype=xp.float64, device="cpu"),
         picks[-1].information if picks else 0.0,
         len(picks) if missing else None,
     )

@@ -1,9 +1,14 @@
 """The processes that share a pool, each with one run of its points."""
 
+__lazy_modules__ = ["torch", "torch.distributed"]
+
 from types import TracebackType
 from typing import Any, NamedTuple, Self
 
-import torch.distributed
+import torch
+import torch.distributed as distributed
+
+from flashbald.either import Array
 
 
 class _Failure(NamedTuple):
@@ -20,7 +25,7 @@ class Shards:
     def __init__(self, group: Any = None) -> None:
         self._group = group
         self.alone = group is None
-        self.rank = 0 if group is None else torch.distributed.get_rank(group)
+        self.rank = 0 if group is None else distributed.get_rank(group)
         if self.rank < 0:
             raise ValueError("this process is not a member of the group")
         self._listening = not self.alone
@@ -35,8 +40,8 @@ class Shards:
             self._exchange(_Failure(f"{type(error).__name__}: {error}"))
 
     def _exchange(self, value: Any) -> list[Any]:
-        values = [None] * torch.distributed.get_world_size(self._group)
-        torch.distributed.all_gather_object(values, value, self._group)
+        values = [None] * distributed.get_world_size(self._group)
+        distributed.all_gather_object(values, value, self._group)
         return values
 
     def gather[T](self, value: T) -> list[T]:
@@ -51,7 +56,7 @@ class Shards:
         self._listening = True
         return values
 
-    def join(self, part: torch.Tensor) -> torch.Tensor:
+    def join(self, part: Array) -> Array:
         """All ranks' parts, in order."""
         if self.alone:
             return part
@@ -77,7 +82,7 @@ class Shards:
                         f"and rank {rank} has {other[name]}"
                     )
 
-    def own(self, positions: torch.Tensor, span: range) -> torch.Tensor:
+    def own(self, positions: Array, span: range) -> Array:
         """Those of the whole pool's positions that are in this rank's span."""
         if self.alone:
             return positions

@@ -20,7 +20,8 @@ def _score(name: str, log_probs: Tensor) -> Tensor:
     if len(log_probs) == 0:
         return torch.empty(0, dtype=torch.float64, device="cpu")
     pool = read(log_probs, "log_probs")
-    return pool.survey(name, pool.precise).cpu().double()
+    scores: torch.Tensor = pool.survey(name, pool.precise).cpu().double()
+    return scores
 
 
 def compute_entropy(log_probs_N_K_C: Tensor) -> Tensor:

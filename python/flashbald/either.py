@@ -1,0 +1,84 @@
+"""For code that takes NumPy arrays as well as tensors, so that the command can do without torch.
+
+Such code calls functions that both libraries have, through a variable `xp`. The rest is here.
+"""
+
+__lazy_modules__ = ["torch"]
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+type Array = Any
+# A NumPy array's is "cpu".
+type Device = Any
+
+
+def library(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray) else torch
+
+
+def as_tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+
+
+def numpy_view(array: Array) -> np.ndarray | None:
+    """The same memory, if NumPy can hold it."""
+    if isinstance(array, np.ndarray):
+        return array
+    types = torch.float32, torch.float64, torch.float16
+    return (
+        array.numpy()
+        if type(array) is torch.Tensor and array.is_cpu and array.dtype in types
+        else None
+    )
+
+
+def is_cpu(device: Device) -> bool:
+    return isinstance(device, str) or device.type == "cpu"
+
+
+def moved(array: Array, device: Device) -> Array:
+    return array if isinstance(array, np.ndarray) else array.to(device)
+
+
+def empty(like: Array, size: int, dtype: str) -> Array:
+    if isinstance(like, np.ndarray):
+        return np.empty(size, dtype)
+    return like.new_empty(size, dtype=getattr(torch, dtype))
+
+
+def gathered(array: Array, rows: Array) -> Array:
+    """A copy of some rows."""
+    if isinstance(array, np.ndarray):
+        return array[rows]
+    return array.index_select(0, rows.to(array.device))
+
+
+def descending(keys: Array, count: int) -> tuple[Array, Array]:
+    """The highest keys, and where they are. Equal ones keep their order."""
+    if isinstance(keys, np.ndarray):
+        order = (-keys).argsort(stable=True)[:count]
+        return keys[order], order
+    keys, order = keys.sort(descending=True, stable=True)
+    return keys[:count], order[:count]
+
+
+def highest(keys: Array, rank: int) -> Array:
+    """The one of that rank, counting from 1."""
+    if isinstance(keys, np.ndarray):
+        return np.partition(keys, -rank)[-rank]
+    return keys.topk(rank, sorted=False).values.min()
+
+
+# On small inputs each call costs as much as the work, so these two skip an idle one.
+def split(values: Array, size: int) -> Sequence[Array]:
+    count = values.shape[0]
+    return [values[i : i + size] for i in range(0, count, size)] if count > size else [values]
+
+
+def joined[T](parts: list[T]) -> T:
+    whole: T = library(parts[0]).concatenate(parts) if len(parts) > 1 else parts[0]
+    return whole
