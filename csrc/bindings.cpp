@@ -47,7 +47,7 @@ struct pybind11::detail::type_caster<Address> {
 namespace {
 
 void bind_arguments(py::module_& m) {
-  // Every small call passes these two, and reading one of Python's own enums is slower.
+  // Small calls pass these three, and reading one of Python's own enums is slower.
   py::enum_<Dtype>(m, "Dtype")
       .value("float16", Dtype::float16)
       .value("bfloat16", Dtype::bfloat16)
@@ -60,7 +60,7 @@ void bind_arguments(py::module_& m) {
       .value("variation_ratio", Score::variation_ratio)
       .value("mean_std", Score::mean_std)
       .value("margin", Score::margin);
-  py::native_enum<Curve>(m, "Curve", "enum.Enum")
+  py::enum_<Curve>(m, "Curve")
       .value("identity", Curve::identity)
       .value("clamp", Curve::clamp)
       .value("leaky", Curve::leaky)
@@ -69,8 +69,7 @@ void bind_arguments(py::module_& m) {
       .value("tanh", Curve::tanh)
       .value("silu", Curve::silu)
       .value("gelu", Curve::gelu)
-      .value("gelu_tanh", Curve::gelu_tanh)
-      .finalize();
+      .value("gelu_tanh", Curve::gelu_tanh);
   py::native_enum<StepKind>(m, "StepKind", "enum.Enum")
       .value("convolve", StepKind::convolve)
       .value("max_pool", StepKind::max_pool)
@@ -149,6 +148,9 @@ void bind_operators(py::module_& m) {
                     Address variance, Address centred, bool precise) {
     b.moments({points, mean, variance, centred, precise}, context);
   });
+  def("covariance",
+      [](const Backend& b, const Context& context, Points points, double noise, Address out,
+         bool precise) { return b.covariance({points, noise, out, precise}, context); });
   def("pivots", [](const Backend& b, const Context& context, Points points, Address scales,
                    int64_t stride, Address known, int64_t given, double tie, int64_t most,
                    Address picks, Address gains, const Progress& progress) {

@@ -1,7 +1,7 @@
 """Batches for regression, beside brute-force determinants."""
 
 import math
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from unittest import mock
 
@@ -21,12 +21,19 @@ from networks import mlp
 from pools import seeds
 
 
+@contextmanager
 def few_leaders():
-    return mock.patch.dict(selection._HELD, cpu=1)
+    """Several outputs then take the search that GPUs and very large pools do."""
+    with (
+        mock.patch.dict(selection._HELD, cpu=1),
+        mock.patch("flashbald.regression.posterior._COVARIANCES", 0),
+    ):
+        yield
 
 
+@settings(max_examples=100)
 @given(
-    shape=st.tuples(st.integers(8, 40), st.integers(2, 9), st.sampled_from([1, 1, 2, 11])),
+    shape=st.tuples(st.integers(8, 40), st.integers(2, 9), st.sampled_from([1, 2, 3, 5, 11])),
     noise=st.sampled_from([1e-3, 1.0, 100.0]),
     by_point=st.booleans(),
     offset=st.sampled_from([0, 1e4]),
@@ -67,7 +74,7 @@ def test_bounds_hold(scale, noise, outputs, dtype, seed):
 
 @settings(max_examples=100)
 @given(
-    shape=st.tuples(st.integers(60, 1500), st.integers(2, 37)),
+    shape=st.tuples(st.integers(60, 900), st.integers(2, 37), st.sampled_from([1, 1, 2, 5])),
     scale=st.sampled_from([1e-25, 1, 1e25]),
     noise=st.sampled_from([1e-12, 1e-6, 1, 1e12]),
     offset=st.sampled_from([0, 0, 30, 1e9]),
@@ -81,10 +88,10 @@ def test_the_kernel_picks_as_if_every_point_followed_every_label(
     shape, scale, noise, offset, dtype, known, transposed, backend, seed
 ):
     torch.manual_seed(seed)
-    smooth = (torch.randn(shape[0], 3) @ torch.randn(3, shape[1])).double().tanh()
-    values = (scale * (smooth + offset)).to(dtype)
-    values = values.T.contiguous().T if transposed else values
-    noise = noise * scale**2 * (0.1 + torch.rand(shape[0]).double())
+    smooth = (torch.randn(shape[0], 3) @ torch.randn(3, shape[1] * shape[2])).double().tanh()
+    values = (scale * (smooth + offset)).to(dtype).view(shape)
+    values = values.permute(2, 1, 0).contiguous().permute(2, 1, 0) if transposed else values
+    noise = noise * scale**2 * (0.1 + torch.rand(shape[0], shape[2]).double())
     with ops.using(backend):
         batch = regression.select(values, 40, noise, given=range(known))
     assert len({*batch.indices.tolist(), *range(known)}) == 40 + known
@@ -119,10 +126,10 @@ def test_a_linear_model_matches_its_closed_form():
     assert_close(batch.gains, torch.tensor([10, 5, 1.9]).double().log() / 2, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize(("width", "pruned"), [(1, False), (2, False), (2, True)])
 @pytest.mark.parametrize("row", [torch.zeros(6), torch.full([6], 0.1), torch.randn(6)])
-def test_equal_points_go_in_order(row, width):
-    with few_leaders():
+def test_equal_points_go_in_order(row, width, pruned):
+    with few_leaders() if pruned else nullcontext():
         batch = regression.select(row[:, None].expand(300, 6, width), 300, 0.1)
     assert batch.indices.tolist() == list(range(300))
     ratio = 3000 * width * float(row.var(correction=0))
@@ -133,6 +140,7 @@ def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
     outputs = (torch.randn(3000, 4) @ torch.randn(4, 20)).tanh().view(3000, 10, 2)
     expected = regression.select(outputs, 60, 1e-6)
     monkeypatch.setitem(selection._HELD, "cpu", 500)
+    monkeypatch.setattr("flashbald.regression.posterior._COVARIANCES", 0)
     assert regression.select(outputs, 60, 1e-6).indices.equal(expected.indices)
 
 
@@ -144,7 +152,11 @@ def test_torchs_precision_settings_change_nothing(setting, request):
         matmul = getattr(torch.backends, setting).matmul
         request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
         matmul.fp32_precision = "tf32"
-    with few_leaders(), torch.autocast("cpu", enabled=setting == "autocast"):
+    with (
+        few_leaders(),
+        mock.patch("flashbald.regression.predictive._FEW_OUTPUTS", 0),
+        torch.autocast("cpu", enabled=setting == "autocast"),
+    ):
         assert regression.select(wide, 30, 1e-3).indices.equal(expected.indices)
         assert_close(regression.covariance(wide, 0.1), across)
 

@@ -47,12 +47,20 @@ struct MomentsArgs {
   bool precise;             // whether `centred` is float64, not float32
 };
 
-// Greedy picks among points of one output. A point's f is its centred samples times its scale, and
-// it is worth ½ log(1 + |f R|²), where R starts as I and shrinks with each label; see
-// regression/posterior.py.
+// Across the D outputs of each point. The operator returns whether every variance is finite.
+struct CovarianceArgs {
+  Points points;
+  double noise;  // added to the diagonal
+  void* out;     // [count, D, D]
+  bool precise;  // whether that is float64, not float32
+};
+
+// Greedy picks for regression. An output's f is its centred samples times its scale, and it is
+// worth ½ log(1 + |f R|²), where R starts as I and shrinks with each label; see
+// regression/posterior.py. A point has one output or, on a CPU, up to T.
 struct PivotsArgs {
   Points points;
-  const double* scales;  // [count], or one for all if the stride is 0
+  const double* scales;  // [count, D], or one for all if the stride is 0
   int64_t scale_stride;
   const double* known;  // [given, T]: each f whose label comes before the picks
   int64_t given;

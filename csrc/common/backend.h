@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "common/args.h"
@@ -18,6 +19,24 @@ struct Context {
 // Long work calls it now and then, with the steps done since the last call. It may throw.
 using Progress = std::function<void(int64_t)>;
 
+// Calls it after enough steps to be worth the call, and after the last. `work` counts the values
+// that a step may read.
+class Reports {
+ public:
+  Reports(const Progress& progress, int64_t steps, int64_t work)
+      : progress_(progress), left_(steps), run_(ceil_div(int64_t(1) << 29, work)) {}
+
+  void step() {
+    --left_;
+    if (++done_ == run_ || left_ == 0) progress_(std::exchange(done_, 0));
+  }
+
+ private:
+  const Progress& progress_;
+  int64_t left_, done_ = 0;
+  const int64_t run_;
+};
+
 struct Backend {
   const char* name;
   void (*scores)(const ScoresArgs&, const Context&);
@@ -30,6 +49,7 @@ struct Backend {
   void (*mask)(const MaskArgs&, const Context&);
   void (*masked_linear)(const MaskedLinearArgs&, const Context&);
   void (*masked_conv)(const MaskedConvArgs&, const Context&);
+  bool (*covariance)(const CovarianceArgs&, const Context&) = nullptr;  // on a CPU only
 };
 
 // The CPU builds that this processor can run, fastest first.

@@ -3,7 +3,7 @@
 namespace flashbald::FB_ISA {
 
 extern const Backend backend;
-const Backend backend = {FB_ISA_NAME, scores,   posteriors, groups,        gains,      moments,
-                         pivots,      uniforms, mask,       masked_linear, masked_conv};
+const Backend backend = {FB_ISA_NAME, scores,   posteriors, groups,        gains,       moments,
+                         pivots,      uniforms, mask,       masked_linear, masked_conv, covariance};
 
 }  // namespace flashbald::FB_ISA

@@ -11,10 +11,14 @@ int64_t groups(const GroupsArgs&, const Context&);
 void gains(const GainsArgs&, const Context&);
 void moments(const MomentsArgs&, const Context&);
 void pivots(const PivotsArgs&, const Progress&, const Context&);
+bool covariance(const CovarianceArgs&, const Context&);
 void uniforms(const UniformsArgs&, const Context&);
 void mask(const MaskArgs&, const Context&);
 void masked_linear(const MaskedLinearArgs&, const Context&);
 void masked_conv(const MaskedConvArgs&, const Context&);
+
+// What `pivots` does for points of several outputs.
+void block_pivots(const PivotsArgs&, const Progress&, const Context&);
 
 // Whether each of `count` units on one line is kept. Writes up to three entries past `count`.
 void draw_line(Dropout, uint32_t line, uint32_t sample, uint32_t position, int64_t count,

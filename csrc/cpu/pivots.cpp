@@ -13,8 +13,8 @@ constexpr int lanes = kLanes<double>;
 constexpr int kTogether = 4, kChunk = 256;
 // Points between a prefetch and its use.
 constexpr int kAhead = 8;
-// Values read in one task, and at most between two reports of progress.
-constexpr int64_t kTask = 1 << 16, kReport = 1 << 29;
+// Values read in one task.
+constexpr int64_t kTask = 1 << 16;
 
 template <class Source>
 class Search {
@@ -47,14 +47,14 @@ class Search {
       std::copy_n(args_.known + i * samples_, samples_, row.f);
       if (!std::isfinite(observe(row, root_.apply(row.f, row.spare)))) return;
     }
-    const int64_t run = ceil_div(kReport, (count_ + 4 * samples_) * samples_);
-    for (int64_t pick = 0; pick < args_.most;) {
+    Reports reports(progress, args_.most, (count_ + 4 * samples_) * samples_);
+    for (int64_t pick = 0; pick < args_.most; ++pick) {
       const int64_t point = args_.picks[pick] = best(row);
       if (point < 0) return;
       args_.gains[pick] = observe(row, exact(point, row));
       highs_[point] = kPicked;
       elect(point / kChunk);
-      if (++pick % run == 0 || pick == args_.most) progress((pick - 1) % run + 1);
+      reports.step();
     }
   }
 
@@ -265,6 +265,7 @@ class Search {
 }  // namespace
 
 void pivots(const PivotsArgs& args, const Progress& progress, const Context& context) {
+  if (args.points.classes > 1) return block_pivots(args, progress, context);
   with_type(args.points.dtype, args.points.data,
             [&](const auto* data) { Search(args, data, context).run(progress); });
 }

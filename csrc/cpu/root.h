@@ -33,9 +33,13 @@ class Root {
     for (int64_t t = 0; t < samples_; ++t) {
       direction[t] = dense_.empty() ? u[t] : dot(&dense_[t * samples_], u.data());
     }
+    append(g, pivot);
+    if (std::ssize(steps_) > samples_) fold(context);
+  }
+
+  void append(const double* g, const Pivot& pivot) {
     factors_.insert(factors_.end(), g, g + samples_);
     steps_.push_back(pivot.step);
-    if (std::ssize(steps_) > samples_) fold(context);
   }
 
  private:

@@ -8,8 +8,6 @@ namespace flashbald::gpu {
 namespace {
 
 constexpr int kTeam = 8;
-// Picks between two reports of progress.
-constexpr int64_t kReport = 256;
 
 // Variances order as their bits do, with NaN highest.
 __device__ Word ordered(double variance) {
@@ -176,6 +174,7 @@ void pivots(const PivotsArgs& args, const Progress& progress, const Context& con
   });
   for (int64_t known = -args.given; known < 0; ++known) observe(s, known, context);
   const int64_t blocks = std::min(ceil_div(count, kThreads), kResidentBlocks);
+  Reports reports(progress, most, (count + 4 * samples) * samples);
   for (int64_t pick = 0; pick < most; ++pick) {
     for_each<kTeam>(context, round_up(count, 32 / kTeam), [=] __device__(int64_t job) {
       with_type(s.args.points.dtype, s.args.points.data,
@@ -189,7 +188,7 @@ void pivots(const PivotsArgs& args, const Progress& progress, const Context& con
       }
     });
     observe(s, pick, context);
-    if ((pick + 1) % kReport == 0 || pick + 1 == most) progress(pick % kReport + 1);
+    reports.step();
   }
 }
 

@@ -7,7 +7,7 @@ from flashbald.ops.joint import Joint, gains, groups, posteriors
 from flashbald.ops.kernels import BUILT_WITH_CUDA, backends, has_kernels, home, using
 from flashbald.ops.points import Points, rounding
 from flashbald.ops.random import keep_mask, uniforms
-from flashbald.ops.regression import centred, moments, pivots
+from flashbald.ops.regression import centred, covariance, moments, pivots
 from flashbald.ops.scoring import Oddities, means, scores, survey
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Points",
     "backends",
     "centred",
+    "covariance",
     "gains",
     "groups",
     "has_kernels",

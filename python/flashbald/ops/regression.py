@@ -6,6 +6,7 @@ import torch
 
 from flashbald.ops.kernels import call
 from flashbald.ops.points import Points
+from flashbald.ops.tensors import CPU
 
 Tensor = torch.Tensor
 
@@ -23,6 +24,11 @@ def centred(points: Points, dtype: torch.dtype) -> Tensor:
     return out
 
 
+def covariance(points: Points, noise: float, out: Tensor) -> bool:
+    """Fills a contiguous [points, D, D] tensor on the CPU. Returns whether its sums are finite."""
+    return bool(call("covariance", CPU, points.native(), noise, out, out.itemsize == 8))
+
+
 def pivots(
     points: Points,
     scales: Tensor,
@@ -31,7 +37,7 @@ def pivots(
     tie: float,
     progress: Callable[[int], object] = int,
 ) -> tuple[Tensor, Tensor]:
-    """Greedy picks among [N, T, 1] values, and their gains, on the CPU; see csrc/common/args.h.
+    """Greedy picks among [N, T, D] values, and their gains, on the CPU; see csrc/common/args.h.
     `scales` and `known` are contiguous float64. The picks end in -1 if a variance is not finite."""
     picks, gains = known.new_empty(most, dtype=torch.int64), known.new_empty(most)
     given = scales, int(scales.numel() > 1), known, known.shape[0]

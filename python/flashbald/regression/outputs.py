@@ -20,8 +20,6 @@ def is_predicted(noise: Any) -> bool:
 
 
 def variances(noise: Any, positive: bool) -> Tensor:
-    if isinstance(noise, float) and 0 < noise < math.inf:
-        return torch.tensor(noise, dtype=torch.float64, device="cpu")
     given = floats("noise", noise)
     refuse(~given.isfinite(), "noise is NaN or infinite")
     refuse(given < 0, "noise is a variance, but is negative")
@@ -84,16 +82,22 @@ class Outputs:
         self.points, self.samples, *rest = values.shape
         self.width = math.prod(rest)
         self._flat = self.width == max(rest, default=1)  # so that [N, T, D] is a view
-        self.working = self.dtype if _multiplies_in_full(self.home) else torch.float64
         # The variance of all noise, if it is one number.
         self.level: float | None = None
-        if not self._predicted:
+        if isinstance(noise, float) and 0 < noise < math.inf:
+            self.level = float(noise)
+        elif not self._predicted:
             noise = variances(noise, positive)
             if noise.numel() == 1:
                 self.level = float(noise)
             else:
                 noise = aligned(noise.to(self.home), values.shape)
-        self._noise: Tensor = noise
+        self._noise: Tensor = noise  # unless there is a level
+
+    @property
+    def working(self) -> torch.dtype:
+        """The type for matrix products."""
+        return self.dtype if _multiplies_in_full(self.home) else torch.float64
 
     def read(self, rows: slice | Tensor) -> ops.Points:
         """As [rows, T, D] for the kernels, in place where they can read it."""
@@ -106,7 +110,8 @@ class Outputs:
             values = values.index_select(0, rows.to(values.device))
         if values.device != self.home or values.dtype not in DTYPES:
             values = values.to(self.home, self.dtype)
-        return ops.Points(values.reshape(-1, self.samples, self.width), index)
+        values = values if values.ndim == 3 else values.reshape(-1, self.samples, self.width)
+        return ops.Points(values, index)
 
     def check(self, result: Tensor, rows: slice | Tensor) -> bool:
         """Whether a result from some rows is finite. Raises if their outputs are to blame."""
@@ -125,7 +130,8 @@ class Outputs:
         """Variances, [rows, T or 1, ...]."""
         noise = self._noise
         if self.level is not None:
-            noise = aligned(noise.to(self.home), self.values.shape)
+            level = torch.full((), self.level, dtype=torch.float64, device=self.home)
+            noise = aligned(level, self.values.shape)
         some = noise[rows].to(self.home, torch.float64)
         if self._predicted:
             some = some.exp()

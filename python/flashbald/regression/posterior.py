@@ -20,6 +20,8 @@ Tensor = torch.Tensor
 
 # Gains within this share of the best count as tied.
 TIE = 1e-11
+# The most points times outputs squared for which the kernel keeps covariances: about 1 GB.
+_COVARIANCES = 2**28
 
 
 def gains(features: Tensor) -> Tensor:
@@ -68,8 +70,6 @@ class Posterior:
         self.home, self.samples, self._width = outputs.home, outputs.samples, outputs.width
         self._observed = False
         self._known = torch.empty(0, self.samples, dtype=torch.float64, device=self.home)
-        self._dtype = outputs.working
-        self._rounding = torch.finfo(self._dtype).eps * (16 + self.samples / 4)
 
     def __len__(self) -> int:
         return self._outputs.points if self._rows is None else len(self._rows)
@@ -89,7 +89,13 @@ class Posterior:
         if (level := self._outputs.level) is not None:
             return self._known.new_full((), level**-0.5 / math.sqrt(self.samples))
         noise = [self._outputs.mean_noise(self._rows_of(part)) for part in self._blocks(len(self))]
-        return joined(noise).rsqrt().div_(math.sqrt(self.samples)).reshape(len(self), -1, 1)
+        return (
+            joined(noise)
+            .rsqrt()
+            .div_(math.sqrt(self.samples))
+            .reshape(len(self), -1, 1)
+            .contiguous()
+        )
 
     def _rows_of(self, points: Tensor | slice) -> Tensor | slice:
         return points if self._rows is None else self._rows[points]
@@ -111,22 +117,28 @@ class Posterior:
 
     def bounds(self, points: Tensor) -> Tensor:
         """At least each point's gain, from products in the outputs' own precision."""
-        root = self._root.to(self._dtype)
+        root = self._root.to(dtype := self._outputs.working)
         out, sizes = self._root.new_empty(2, len(points)).unbind()
         for part in self._blocks(len(points)):
-            whitened = self._whitened(points[part], self._dtype)
+            whitened = self._whitened(points[part], dtype)
             sizes[part] = torch.linalg.vector_norm(whitened, dim=(1, 2))
             out[part] = gains(whitened @ root if self._observed else whitened)
         # Rounding moves each singular value s of G by at most `error`, and a term's slope is
         # s / (1 + s²).
-        error = sizes * self._rounding
+        error = sizes * (torch.finfo(dtype).eps * (16 + self.samples / 4))
         out += min(self._width, self.samples) * error * sizes.mul_(2).clamp_max_(0.5) + 1e-35
         if len(odd := (~out.isfinite()).nonzero()[:, 0]):  # an overflow, or a value to refuse
             out[odd] = self.gains(points[odd])
         return out
 
+    def fits_the_kernel(self) -> bool:
+        if self._width == 1:
+            return True
+        narrow = self._width <= self.samples and len(self) * self._width**2 <= _COVARIANCES
+        return narrow and self.home.type == "cpu"
+
     def pivots(self, count: int, progress: Callable[[int], object]) -> tuple[Tensor, Tensor]:
-        """With one output for each point, a kernel makes all the picks. It leaves R as it is."""
+        """All the picks, from one kernel. It leaves R as it is."""
         points = self._outputs.read(self._rows_of(slice(0, len(self))))
         return ops.pivots(points, self._scales, self._known, count, TIE, progress)
 

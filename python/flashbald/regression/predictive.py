@@ -13,6 +13,8 @@ from flashbald.regression.outputs import Outputs, matching
 Tensor = torch.Tensor
 # The most values in a covariance result: 8 GB of float32.
 MAX_COVARIANCE_ENTRIES = 2**31
+# With more outputs than this, torch's products are faster than the CPU's kernel.
+_FEW_OUTPUTS = 64
 
 
 class Moments:
@@ -72,9 +74,13 @@ def tabulate(outputs: Outputs) -> Tensor:
     points, _, *rest = outputs.values.shape
     table = torch.empty(3, points, *rest, dtype=torch.float64, device=outputs.home)
     for rows in blocks(outputs.values, scale=64 if table.is_cpu else 4):
-        ops.moments(outputs.read(rows), table[0, rows], table[1, rows])
-        outputs.check(table[1, rows], rows)
-        table[2, rows] = outputs.mean_noise(rows)
+        mean, variance, noise = (table if rows == slice(0, points) else table[:, rows]).unbind()
+        ops.moments(outputs.read(rows), mean, variance)
+        outputs.check(variance, rows)
+        if outputs.level is None:
+            noise.copy_(outputs.mean_noise(rows))
+        else:
+            noise.fill_(outputs.level)
     return table.transpose(0, 1)
 
 
@@ -89,6 +95,13 @@ def moments(outputs: Any, noise: Any) -> Moments:
     return Moments(tabulate(given), given.samples, given.dtype)
 
 
+def _multiply(given: Outputs, rows: slice, out: Tensor) -> None:
+    for dtype in given.working, torch.float64:  # Float32 may overflow.
+        some = ops.centred(given.read(rows), dtype)
+        if given.check(torch.div(some @ some.mT, given.samples, out=out), rows):
+            return
+
+
 def covariance(outputs: Any, noise: Any) -> Tensor:
     """`[N, D, D]` across each point's D outputs. Noise adds to the diagonal alone."""
     given = Outputs(outputs, noise, positive=False)
@@ -99,13 +112,16 @@ def covariance(outputs: Any, noise: Any) -> Tensor:
             f"{MAX_COVARIANCE_ENTRIES:,} values; pass fewer points"
         )
     out = torch.empty(points, width, width, dtype=given.dtype, device=given.home)
-    for rows in blocks(out if width > samples else given.values):
-        for dtype in given.working, torch.float64:  # Float32 may overflow.
-            some = ops.centred(given.read(rows), dtype)
-            if given.check(torch.div(some @ some.mT, samples, out=out[rows]), rows):
-                break
-    for rows in blocks(given.values, scale=8):
-        out[rows].diagonal(0, 1, 2).add_(given.mean_noise(rows).reshape(-1, width))
+    direct = out.is_cpu and width <= _FEW_OUTPUTS
+    level = given.level if direct else None
+    for rows in blocks(out if width > samples else given.values, scale=64 if direct else 1):
+        part = out if rows == slice(0, points) else out[rows]
+        if not direct:
+            _multiply(given, rows, part)
+        elif not ops.covariance(given.read(rows), level or 0, part):
+            given.check(part, rows)
+        if level is None:
+            part.diagonal(0, 1, 2).add_(given.mean_noise(rows).reshape(-1, width))
     return out
 
 

@@ -25,8 +25,8 @@ _HELD = {"cpu": 2**18, "cuda": 2**22}
 
 
 def _search(posterior: Posterior) -> Iterator[tuple[int, float]]:
-    """For several outputs. Gains only fall, so an old gain is a bound. Picks come from some
-    leaders, for as long as their best beats the bounds of all other points."""
+    """Where the kernel does not fit. Gains only fall, so an old gain is a bound. Picks come from
+    some leaders, for as long as their best beats the bounds of all other points."""
     device = posterior.home
     room = max(8, _HELD[device.type] // posterior.point_size())
     if len(posterior) <= room:
@@ -62,7 +62,7 @@ def _search(posterior: Posterior) -> Iterator[tuple[int, float]]:
 def _greedy(posterior: Posterior, count: int, progress: bool) -> tuple[Tensor, Tensor]:
     """Points and their gains, on the CPU."""
     with bar(progress, "picking", count, "pick") as advance:
-        if posterior.point_size() == posterior.samples:
+        if posterior.fits_the_kernel():
             points, added = posterior.pivots(count, advance)
         else:
             points = torch.full((count,), -1, device="cpu")
