@@ -102,6 +102,14 @@ def test_regression_picks(cuda, shape, known, level, seed):
     assert_close(found.gains, expected.gains, atol=1e-9, rtol=1e-8)
 
 
+@pytest.mark.parametrize("level", [1e-10, 1e-12])
+def test_regression_picks_every_copy_where_rounding_decides(cuda, level):
+    outputs = noise(3, 8, 1).double().repeat(6, 1, 1)
+    found, expected = (fb.regression.select(x, 18, level) for x in (outputs.to(cuda), outputs))
+    assert sorted(found.indices.tolist()) == list(range(18))
+    assert found.information == pytest.approx(expected.information)
+
+
 @pytest.mark.parametrize("known", [[], [7]])
 @pytest.mark.parametrize(("value", "cause"), [(1e200, "too large"), (math.nan, "in row 7")])
 def test_regression_refuses_what_is_not_finite(cuda, value, cause, known):

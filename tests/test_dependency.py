@@ -2,6 +2,7 @@
 
 import ctypes
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.utils import _python_dispatch
@@ -139,3 +141,39 @@ def test_it_works_in_loader_workers_after_the_parent_has_used_its_threads():
     expected = torch.stack([picks[i] for i in range(3)])
     loader = DataLoader(picks, num_workers=2, multiprocessing_context="fork", timeout=120)
     assert torch.cat(list(loader)).equal(expected)
+
+
+@pytest.mark.parametrize("method", ["bald", "power", "batchbald"])
+def test_tensors_stay_ordinary(method):
+    pool, exclude = noise(20, 6, 4), torch.tensor([3])
+    batch = fb.select(pool, 3, method=method, exclude=exclude)
+    with torch.inference_mode():
+        tensors = pool, exclude, batch.indices, batch.gains
+    assert all(x.untyped_storage().resizable() and not x.is_inference() for x in tensors)
+
+
+@pytest.mark.parametrize("method", [fb.Power(1e308), fb.SoftRank(1e308), fb.Softmax(1e-310)])
+def test_numpys_error_settings_change_nothing(method):
+    with np.errstate(all="raise"):
+        assert len(fb.select(noise(20, 6, 4), 3, method=method).indices.unique()) == 3
+
+
+@pytest.mark.parametrize("outputs", [1, 4])
+def test_a_signal_is_heard_during_a_regression_batch(outputs, monkeypatch):
+    def stop(*_):
+        raise TimeoutError
+
+    def call(operator, *arguments):
+        """The signal arrives once the kernel has started, and most picks are still to come."""
+        picks.append(arguments[-3].fill_(-1))
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        return ops.kernels.call(operator, *arguments)
+
+    picks, before = [], signal.signal(signal.SIGVTALRM, stop)
+    monkeypatch.setattr("flashbald.ops.regression.call", call)
+    try:
+        with pytest.raises(TimeoutError):
+            fb.regression.select(torch.randn(50_000, 32, outputs), 5000, 1.0)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert picks[0][-1] == -1

@@ -172,6 +172,15 @@ def test_a_variance_past_float64_is_refused(pruned, width):
         regression.select(outputs, 3, 1.0, given=[7])
 
 
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("scale", [1e-154, 1e154])
+def test_units_at_the_ends_of_float64_change_nothing(scale, width):
+    outputs = torch.randn(30, 8, width).double()
+    found, expected = (regression.select(outputs * s, 5, s * s) for s in (scale, 1.0))
+    assert found.indices.equal(expected.indices)
+    assert_close(found.gains, expected.gains)
+
+
 def test_other_methods():
     outputs = torch.randn(200, 30) * torch.rand(200, 1)
     top = regression.select(outputs, 5, 0.1, method="bald")

@@ -183,7 +183,8 @@ void pivots(const PivotsArgs& args, const Progress& progress, const Context& con
     launch(context, confirm_kernel, blocks, Room::bytes(samples), s, pick);
     for_each(context, count, [=] __device__(int64_t i) {
       if (s.stopped(pick) || s.widths[i] != 0) return;
-      if (s.highs[i] >= s.tied(s.lows[pick]) && s.highs[i] >= s.tied(s.bests[pick])) {
+      const bool finite = __longlong_as_double(s.lows[pick]) < double(INFINITY);
+      if (finite && s.highs[i] >= s.tied(s.bests[pick])) {
         lower_to(reinterpret_cast<Word*>(s.args.picks + pick), i);
       }
     });

@@ -52,7 +52,9 @@ def shares_masks(masks: str) -> bool:
 
 def _flat(exclude: Any, name: str) -> np.ndarray:
     if hasattr(exclude, "detach"):
-        exclude = exclude.numpy(force=True)
+        exclude = (
+            exclude.detach().to("cpu", copy=True).numpy()
+        )  # It would freeze the original's size.
     elif isinstance(exclude, (set, frozenset)):
         exclude = sorted(exclude)
     array = np.atleast_1d([] if exclude is None else exclude)

@@ -24,18 +24,6 @@ def as_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
 
 
-def numpy_view(array: Array) -> np.ndarray | None:
-    """The same memory, if NumPy can hold it."""
-    if isinstance(array, np.ndarray):
-        return array
-    types = torch.float32, torch.float64, torch.float16
-    return (
-        array.numpy()
-        if type(array) is torch.Tensor and array.is_cpu and array.dtype in types
-        else None
-    )
-
-
 def is_cpu(device: Device) -> bool:
     return isinstance(device, str) or device.type == "cpu"
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from tqdm import tqdm
 
 type Advance = Callable[[int], object]
-_NO_BAR: AbstractContextManager[Advance] = nullcontext(int)
+# Python code, unlike a built-in, lets Ctrl-C through when a kernel calls it.
+_NO_BAR: AbstractContextManager[Advance] = nullcontext(lambda _: None)
 
 
 @contextmanager

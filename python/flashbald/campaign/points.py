@@ -62,7 +62,7 @@ def _fields(value: Mapping[str, Any] | tuple[Any, ...]) -> list[Any]:
 
 def _numbers(item: Any) -> Iterator[np.ndarray]:
     if isinstance(item, torch.Tensor):
-        yield item.detach().to_dense().cpu().double().numpy()
+        yield item.detach().to_dense().to("cpu", torch.float64, copy=True).numpy()
     elif isinstance(item, (str, bytes, os.PathLike)):
         text = os.fspath(item)
         digest = hashlib.sha256(text if isinstance(text, bytes) else text.encode(errors="replace"))

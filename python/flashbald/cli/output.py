@@ -8,7 +8,7 @@ from typing import Any
 
 from flashbald.cli.names import Names, guarded
 from flashbald.either import Array, split
-from flashbald.selection.batch import Batch, as_lists
+from flashbald.selection.batch import Batch
 
 
 def _table(ids: list[str] | None, fields: Mapping[str, Iterable[Any]]) -> None:
@@ -23,7 +23,7 @@ def _json(ids: list[str] | None, fields: dict[str, Any]) -> None:
 
 
 def batch(picks: Batch, names: Names, form: str) -> None:
-    indices, gains = as_lists(picks)
+    indices, gains = picks.indices.tolist(), picks.gains.tolist()
     ids = names.ids(indices)
     if form == "json":
         more = {"information": picks.information, "saturated_at": picks.saturated_at}

@@ -35,7 +35,7 @@ def pivots(
     known: Tensor,
     most: int,
     tie: float,
-    progress: Callable[[int], object] = int,
+    progress: Callable[[int], object] = lambda _: None,
 ) -> tuple[Tensor, Tensor]:
     """Greedy picks among [N, T, D] values, and their gains, on the CPU; see csrc/common/args.h.
     `scales` and `known` are contiguous float64. The picks end in -1 if a variance is not finite."""

@@ -132,6 +132,10 @@ class Posterior:
         return out
 
     def fits_the_kernel(self) -> bool:
+        # It squares the samples before it scales them.
+        least, most = (float(x) for x in self._scales.aminmax())
+        if not 1e-50 < least <= most < 1e50:
+            return False
         if self._width == 1:
             return True
         narrow = self._width <= self.samples and len(self) * self._width**2 <= _COVARIANCES

@@ -2,12 +2,13 @@
 
 __lazy_modules__ = ["torch"]
 
+import sys
 from collections.abc import Callable
-from functools import cached_property
 
+import numpy as np
 import torch
 
-from flashbald.either import Array, as_tensor
+from flashbald.either import Array
 
 
 class Batch:
@@ -27,17 +28,13 @@ class Batch:
         information: float | Callable[[], float],
         saturated_at: int | None,
     ) -> None:
-        self._indices, self._gains = indices, gains
+        # Only the command runs without torch, and it takes NumPy's arrays as well.
+        if isinstance(indices, np.ndarray) and "torch" in sys.modules:
+            indices, gains = torch.tensor(indices, device="cpu"), torch.tensor(gains, device="cpu")
+        self.indices: torch.Tensor = indices
+        self.gains: torch.Tensor = gains
         self.saturated_at = saturated_at
         self._information = information
-
-    @cached_property
-    def indices(self) -> torch.Tensor:
-        return as_tensor(self._indices)
-
-    @cached_property
-    def gains(self) -> torch.Tensor:
-        return as_tensor(self._gains)
 
     @property
     def information(self) -> float:
@@ -55,8 +52,3 @@ class Batch:
             f"Batch(indices={self.indices}, gains={self.gains}, "
             f"information={self.information:.4f}, saturated_at={self.saturated_at})"
         )
-
-
-def as_lists(batch: Batch) -> tuple[list[int], list[float]]:
-    """The indices and the gains, without making tensors of them."""
-    return batch._indices.tolist(), batch._gains.tolist()

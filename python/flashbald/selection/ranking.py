@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from flashbald import ops, seeds
 from flashbald.either import Array, Device, descending, highest, library, moved
 from flashbald.selection.epig import Targets
@@ -94,6 +96,7 @@ def gumbel_noise(seed: int, positions: Array, device: Device) -> Array:
     return noise
 
 
+@np.errstate(over="ignore", under="ignore")
 def log_weights(method: Sampling, scores: Array) -> Array:
     """For soft-rank sampling, `scores` are those of all the points that may be drawn."""
     if isinstance(method, Softmax):

@@ -10,11 +10,12 @@ __lazy_modules__ = [
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 import flashbald.formulas as formulas
 from flashbald import checks, seeds
-from flashbald.either import Array, as_tensor, numpy_view
+from flashbald.either import Array, as_tensor
 from flashbald.progress import bar
 from flashbald.selection import methods
 from flashbald.selection.batch import Batch
@@ -65,10 +66,8 @@ def select(
         seed = shards.gather(seeds.resolve(seed))[0]
         plan = Configurations.checked(configurations, values.shape[1], seed)
         span, size = shards.span(values.shape[0])
-        # Ranking by a score needs no torch, and NumPy's calls cost less.
         by_score = not isinstance(method, BatchBALD) and isinstance(method.score, str)
-        view = numpy_view(values) if by_score and device is None and shards.alone else None
-        values, numpy = (values, False) if view is None else (view, True)
+        numpy = by_score and isinstance(values, np.ndarray) and device is None and shards.alone
         known, rows, positions = checks.members("given", size, given, numpy), None, None
         if exclude is None and shards.alone:
             checks.room(size, size - len(known), batch_size)
