@@ -71,7 +71,9 @@ SECTIONS: dict[str, Cases] = {
         ("calibration_error", S(100_000, 5, 2)),
         ("rejection", _SMALL),
     ),
-    "Regression": _each("regression.moments, {}", regression.moments, (S(100_000, 100, 1),))
+    "Regression": _each(
+        "regression.moments, {}", regression.moments, (S(100, 5, 1),), (S(100_000, 100, 1),)
+    )
     | _each("regression.covariance, {}", regression.covariance, (_SMALL,), (S(3000, 57, 24),))
     | _each("regression.log_likelihood, {}", regression.log_likelihood, (S(100_000, 100, 1),))
     | _each(
@@ -81,6 +83,9 @@ SECTIONS: dict[str, Cases] = {
         (10, S(10_000, 100, 1)),
         (23, S(31_000, 61, 1)),
         (100, S(100_000, 100, 1)),
+        (10, S(MILLION, 5, 1)),
+        (10, S(10_000, 100, 3)),
+        (10, S(3000, 57, 24)),
     ),
     "Forward passes": _each(
         "{}, {}",

@@ -62,5 +62,25 @@ def select(size: int, shape: Shape) -> Race:
             posterior.addr_(direction, direction, alpha=-1)
         return torch.stack(gains)
 
-    x = shape.logits()[..., 0]
-    return agreeing(lambda: fb.regression.select(x, size, NOISE).gains, theirs)
+    def several() -> Tensor:
+        """Updates of each point's covariance."""
+        features = _centred(x).mT.contiguous() / math.sqrt(shape.T * NOISE)
+        left, posterior = features @ features.mT + torch.eye(shape.C), torch.eye(shape.T)
+        picks, gains = [], []
+        for _ in range(size):
+            factors = torch.linalg.cholesky_ex(left).L
+            every = factors.diagonal(0, 1, 2).log().sum(1)
+            every[picks] = -math.inf
+            picks.append(point := int(every.argmax()))
+            gains.append(every[point])
+            own = features[point] @ posterior
+            directions = torch.linalg.solve_triangular(factors[point], own, upper=False)
+            along = features @ directions.T
+            left.baddbmm_(along, along.mT, alpha=-1)
+            posterior -= directions.T @ directions
+        return torch.stack(gains)
+
+    x = shape.logits().squeeze(2)
+    return agreeing(
+        lambda: fb.regression.select(x, size, NOISE).gains, theirs if shape.C == 1 else several
+    )

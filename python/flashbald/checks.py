@@ -73,8 +73,8 @@ def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
 def members(name: str, size: int, points: Any, numpy: bool = False) -> Array:
     """Indices or a boolean mask, as distinct positions in a pool, in order."""
     if points is None:
-        found = np.empty(0, np.int64)
-    elif (given := _flat(points, name)).dtype == bool:
+        return np.empty(0, np.int64) if numpy else torch.empty(0, dtype=torch.int64, device="cpu")
+    if (given := _flat(points, name)).dtype == bool:
         if len(given) != size:
             raise ValueError(f"{name} is a mask of {len(given)} for a pool of {size}")
         found = np.flatnonzero(given)

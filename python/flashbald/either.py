@@ -6,6 +6,7 @@ Such code calls functions that both libraries have, through a variable `xp`. The
 __lazy_modules__ = ["torch"]
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ def as_tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
 
 
+@cache  # Reading a device's type is slow.
 def is_cpu(device: Device) -> bool:
     return isinstance(device, str) or device.type == "cpu"
 

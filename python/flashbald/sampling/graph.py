@@ -125,7 +125,7 @@ def generalise(two: Graph, three: Graph) -> Graph | None:
         def one(x: Any) -> Any:
             y = next(other)
             if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor):
-                same = x is y or (x.dtype == y.dtype and torch.equal(x, y))
+                same = x.dtype == y.dtype and (x.is_set_to(y) or torch.equal(x, y))
             else:
                 same = twin[x] is y if isinstance(x, Node) else type(x) is type(y) and x == y
             if same:
@@ -138,7 +138,8 @@ def generalise(two: Graph, three: Graph) -> Graph | None:
 
     try:
         for node, other in twin.items():
-            merge(node.operator, other.operator, False)
+            if node.operator is not other.operator:
+                merge(node.operator, other.operator, False)
             sizes = getattr(node.operator, "overloadpacket", None) in _RESHAPES
             node.args, node.kwargs = merge(
                 (node.args, node.kwargs), (other.args, other.kwargs), sizes
