@@ -50,7 +50,13 @@ class CentredBundle {
   // Lanes past the last point repeat it.
   void read(int64_t first) {
     const double* rows[lanes];
+    const char* next = nullptr;
+    int64_t pitch = 0;
     with_type(points_.dtype, points_.data, [&](const auto* data) {
+      const bool dense = !points_.rows && points_.point_stride == size_;
+      const bool more = dense && first + 2 * lanes <= points_.count;
+      next = reinterpret_cast<const char*>(data + (more ? (first + lanes) * size_ : 0));
+      pitch = more ? lanes * sizeof(*data) : 0;
       for (int lane = 0; lane < lanes; ++lane) {
         const int64_t point = std::min(first + lane, points_.count - 1);
         stage(data + (points_.rows ? points_.rows[point] : point) * points_.point_stride,
@@ -63,7 +69,10 @@ class CentredBundle {
     for (V* value = values_.get(); value < values_.get() + outputs; ++value) {
       const V origin = *value;  // Differences from it stay accurate far from zero.
       V sum{};
-      for (int64_t at = 0; at < size; at += outputs) sum += value[at] - origin;
+      for (int64_t at = 0; at < size; at += outputs, next += pitch) {
+        __builtin_prefetch(next, 0, 2);  // the next bundle, while memory is idle
+        sum += value[at] - origin;
+      }
       const V shift = sum / double(points_.samples);
       for (int64_t at = 0; at < size; at += outputs) value[at] = value[at] - origin - shift;
     }

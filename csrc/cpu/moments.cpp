@@ -33,6 +33,7 @@ class Summer {
     }
     for (int64_t d = first; d < first + count; ++d, from += points_.class_stride) {
       if (points_.sample_stride == 1) {
+        prefetch(from);
         along(from, Unit{}, point, d);
       } else {
         along(from, points_.sample_stride, point, d);
@@ -43,6 +44,14 @@ class Summer {
  private:
   Real* centred(int64_t point, int64_t output) const {
     return static_cast<Real*>(args_.centred) + (point * points_.classes + output) * points_.samples;
+  }
+
+  // Rows are too short for the hardware to run ahead of them.
+  FB_INLINE void prefetch(const Source* from) const {
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(from) + 4096;
+    for (size_t at = 0; at < std::min<size_t>(points_.samples * sizeof(Source), 4096); at += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + at));
+    }
   }
 
   // Returns the mean less the origin.

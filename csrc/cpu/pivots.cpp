@@ -1,5 +1,7 @@
 // Greedy picks for regression. Variances only fall, so a point follows the latest directions only
 // while its old variance could still be the best.
+#include <span>
+
 #include "cpu/operators.h"
 #include "cpu/root.h"
 #include "cpu/simd.h"
@@ -12,9 +14,17 @@ constexpr int lanes = kLanes<double>;
 // Directions that a point follows at once, and points that have one leader.
 constexpr int kTogether = 4, kChunk = 256;
 // Points between a prefetch and its use.
-constexpr int kAhead = 8;
-// Values read in one task.
-constexpr int64_t kTask = 1 << 16;
+constexpr int kAhead = 12;
+// Values, and at most chunks, in one task.
+constexpr int64_t kTask = 1 << 17, kMostChunks = 16;
+
+// One bit for each of 64 values: whether it reaches `least`.
+FB_INLINE uint64_t reach(const double* values, double least) {
+  Vec<uint64_t> bits{}, bit{};
+  for (int lane = 0; lane < lanes; ++lane) bit[lane] = 1 << lane;
+  for (int i = 0; i < 64; i += lanes, bit <<= lanes) bits += load(values + i) >= least ? bit : 0;
+  return sum_lanes(bits);
+}
 
 template <class Source>
 class Search {
@@ -30,7 +40,6 @@ class Search {
         root_(samples_),
         directions_((args.given + args.most + kTogether) * pitch_),
         highs_(chunks_ * kChunk),
-        means_(count_),
         tracks_(count_),
         leaders_(chunks_),
         tops_(chunks_),
@@ -60,7 +69,7 @@ class Search {
 
  private:
   struct Track {
-    double width, rounding;
+    double mean, width, rounding;
     int64_t followed;  // directions so far
   };
 
@@ -82,15 +91,13 @@ class Search {
            (args_.points.rows ? args_.points.rows[point] : point) * args_.points.point_stride;
   }
 
-  // Calls body(chunk, row) for some chunks, on all threads if they are many.
+  // Calls body(begin, end, row) over `count` chunks, on all threads if they are many.
   template <class Body>
-  void each(const std::vector<int64_t>& chunks, Body body) {
-    const int64_t count = std::ssize(chunks), grain = ceil_div(kTask, kChunk * samples_);
+  void each(int64_t count, Body body) {
+    const int64_t grain = std::min(kMostChunks, ceil_div(kTask, kChunk * samples_));
     run_workers(context_, ceil_div(count, grain), [&] {
       return [&, row = Row(pitch_)](int64_t task) mutable {
-        for (int64_t i = task * grain; i < std::min(count, (task + 1) * grain); ++i) {
-          body(chunks[i], row);
-        }
+        body(task * grain, std::min(count, (task + 1) * grain), row);
       };
     });
   }
@@ -120,15 +127,25 @@ class Search {
 
   // Whether all variances are finite.
   bool start() {
-    moments({args_.points, means_.get(), highs_.get(), nullptr, true}, context_);
     std::atomic<bool> finite = true;
-    parallel_for(context_, chunks_, 16, [&](int64_t chunk, int64_t end) {
+    each(chunks_, [&](int64_t chunk, int64_t end, Row&) {
       for (; chunk < end; elect(chunk++)) {
-        for (int64_t i = chunk * kChunk, last = end_of(chunk); i < last; ++i) {
-          const Prior prior(means_[i], highs_[i], scale(i), samples_);
-          if (!std::isfinite(highs_[i] = prior.interval.high)) finite = false;
-          tracks_[i] = {prior.interval.width, prior.rounding, 0};
+        const int64_t first = chunk * kChunk;
+        Points some = args_.points;
+        some.count = end_of(chunk) - first;
+        if (some.rows) {
+          some.rows += first;
+        } else {
+          some.data = source(first);
         }
+        double means[kChunk], *highs = &highs_[first], sum = 0;
+        moments({some, means, highs, nullptr, true}, {1, 0, 0, {}});
+        for (int64_t i = 0; i < some.count; ++i) {
+          const Prior prior(means[i], highs[i], scale(first + i), samples_);
+          tracks_[first + i] = {means[i], prior.interval.width, prior.rounding, 0};
+          sum += 0 * (highs[i] = prior.interval.high);
+        }
+        if (sum != 0) finite = false;
       }
     });
     return finite;
@@ -136,7 +153,7 @@ class Search {
 
   FB_INLINE void read(int64_t point, double* __restrict to) const {
     const Source* from = source(point);
-    const double mean = means_[point];
+    const double mean = tracks_[point].mean;
     if (const int64_t stride = args_.points.sample_stride; stride != 1) {
       for (int64_t t = 0; t < samples_; ++t) to[t] = double(from[t * stride]) - mean;
     } else {
@@ -150,7 +167,7 @@ class Search {
     for (int64_t at = 0; at < std::min<int64_t>(bytes + 63, 1024); at += 64) {
       __builtin_prefetch(from + at);
     }
-    __builtin_prefetch(&means_[point]), __builtin_prefetch(&tracks_[point].rounding);
+    __builtin_prefetch(&tracks_[point]);
   }
 
   // Leaves f R in the row.
@@ -200,10 +217,14 @@ class Search {
   }
 
   // Returns the highest low end, from `low` up.
-  double sweep(int64_t chunk, double low, double least, Row& row) {
-    int64_t points[kChunk], count = 0;
-    for (int64_t i = chunk * kChunk, end = end_of(chunk); i < end; ++i) {
-      points[count] = i, count += highs_[i] >= least;
+  double sweep(std::span<const int64_t> chunks, double low, double least, Row& row) {
+    int64_t points[kMostChunks * kChunk], count = 0;
+    for (const int64_t chunk : chunks) {
+      for (int64_t first = chunk * kChunk; first < (chunk + 1) * kChunk; first += 64) {
+        for (uint64_t found = reach(&highs_[first], least); found; found &= found - 1) {
+          points[count++] = first + std::countr_zero(found);
+        }
+      }
     }
     // Each point is read a turn before its use, as loads wait for narrower stores to land.
     for (int64_t i = -kAhead; i < count; ++i) {
@@ -212,7 +233,7 @@ class Search {
       if (i >= 0) low = max(follow(points[i], least, row.f), low);
       std::swap(row.f, row.spare);
     }
-    elect(chunk);
+    for (const int64_t chunk : chunks) elect(chunk);
     return low;
   }
 
@@ -220,23 +241,29 @@ class Search {
     // The leaders show how high the best is at least.
     double low = 0;
     for (int64_t chunk = 0; chunk < chunks_; ++chunk) {
+      if (chunk + kAhead < chunks_ && tops_[chunk + kAhead] > low)
+        prefetch(leaders_[chunk + kAhead]);
       if (tops_[chunk] <= low) continue;
       read(leaders_[chunk], row.f);
       low = max(follow(leaders_[chunk], low, row.f), low);
     }
     double least = tied_variance(low, args_.tie);
     std::vector<int64_t> chunks = reaching(least);
-    each(chunks, [&](int64_t chunk, Row& own) { lows_[chunk] = sweep(chunk, low, least, own); });
-    for (const int64_t chunk : chunks) low = max(lows_[chunk], low);
+    std::fill_n(lows_.get(), chunks_, low);
+    each(std::ssize(chunks), [&](int64_t begin, int64_t end, Row& own) {
+      lows_[begin] = sweep(std::span(chunks).subspan(begin, end - begin), low, least, own);
+    });
 
-    least = tied_variance(low, args_.tie);
-    each(chunks = reaching(least), [&](int64_t chunk, Row& own) {
-      for (int64_t i = chunk * kChunk; i < end_of(chunk); ++i) {
-        if (highs_[i] < least) continue;
-        if (highs_[i] > 0) highs_[i] = exact(i, own);
-        tracks_[i].width = 0;
+    least = tied_variance(*std::max_element(lows_.get(), lows_.get() + chunks_), args_.tie);
+    chunks = reaching(least);
+    each(std::ssize(chunks), [&](int64_t at, int64_t end, Row& own) {
+      for (; at < end; elect(chunks[at++])) {
+        for (int64_t i = chunks[at] * kChunk; i < end_of(chunks[at]); ++i) {
+          if (highs_[i] < least) continue;
+          if (highs_[i] > 0) highs_[i] = exact(i, own);
+          tracks_[i].width = 0;
+        }
       }
-      elect(chunk);
     });
     double highest = 0;
     for (const int64_t chunk : chunks) highest = max(tops_[chunk], highest);
@@ -256,10 +283,11 @@ class Search {
   Root root_;
   int64_t learned_ = 0;
   Buffer<double> directions_;  // [learned, pitch], and then kTogether rows of zeros
-  Buffer<double> highs_, means_;
+  Buffer<double> highs_;
   Buffer<Track> tracks_;
-  Buffer<int64_t> leaders_;     // each chunk's highest point
-  Buffer<double> tops_, lows_;  // by chunk: no point is above the first, and one reaches the second
+  Buffer<int64_t> leaders_;  // each chunk's highest point
+  Buffer<double> tops_;      // by chunk: no point is above it
+  Buffer<double> lows_;      // the highest low end of each task in a sweep
 };
 
 }  // namespace
