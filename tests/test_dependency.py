@@ -154,8 +154,10 @@ def test_tensors_stay_ordinary(method):
 
 @pytest.mark.parametrize("method", [fb.Power(1e308), fb.SoftRank(1e308), fb.Softmax(1e-310)])
 def test_numpys_error_settings_change_nothing(method):
+    pool = noise(20, 6, 4)
     with np.errstate(all="raise"):
-        assert len(fb.select(noise(20, 6, 4), 3, method=method).indices.unique()) == 3
+        for values in pool, pool.numpy():
+            assert len(fb.select(values, 3, method=method).indices.unique()) == 3
 
 
 @pytest.mark.parametrize("outputs", [1, 4])

@@ -51,10 +51,8 @@ def shares_masks(masks: str) -> bool:
 
 
 def _flat(exclude: Any, name: str) -> np.ndarray:
-    if hasattr(exclude, "detach"):
-        exclude = (
-            exclude.detach().to("cpu", copy=True).numpy()
-        )  # It would freeze the original's size.
+    if hasattr(exclude, "detach"):  # A copy, as after `.numpy()` a tensor can never be resized.
+        exclude = exclude.detach().to("cpu", copy=True).numpy()
     elif isinstance(exclude, (set, frozenset)):
         exclude = sorted(exclude)
     array = np.atleast_1d([] if exclude is None else exclude)

@@ -13,7 +13,7 @@ from flashbald.regression.outputs import Outputs, matching
 Tensor = torch.Tensor
 # The most values in a covariance result: 8 GB of float32.
 MAX_COVARIANCE_ENTRIES = 2**31
-# With more outputs than this, torch's products are faster than the CPU's kernel.
+# The CPU's kernel holds several whole points for each thread, so wider ones are left to torch.
 _FEW_OUTPUTS = 64
 
 

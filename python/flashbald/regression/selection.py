@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from flashbald import checks, seeds
+from flashbald.either import descending
 from flashbald.progress import bar
 from flashbald.regression.outputs import Outputs
 from flashbald.regression.posterior import TIE, Posterior, first_best, gains
@@ -118,9 +119,8 @@ def choose(
     if isinstance(method, BatchBALD) and len(given):
         posterior.start_from(Posterior(outputs, given))
     if isinstance(method, TopK):
-        scores, order = posterior.gains(everyone()).sort(descending=True, stable=True)
-        top = order[:batch_size]
-        return Batch(positions(top), scores[:batch_size].cpu(), _together(posterior, top), None)
+        scores, top = descending(posterior.gains(everyone()), batch_size)
+        return Batch(positions(top), scores.cpu(), _together(posterior, top), None)
 
     most = method.greedy_picks(batch_size, len(given)) if isinstance(method, BatchBALD) else 0
     alone = posterior.gains(everyone()) if most < batch_size else None

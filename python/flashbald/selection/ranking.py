@@ -76,10 +76,8 @@ def top_k(
     the lowest position."""
     points, exact = contenders(scores, count, pool.points_at(taken), priority)
     keys, order = descending(priority(exact, points), count)
-    keys, positions = (
-        moved(keys, "cpu"),
-        pool.positions_of(order if points is None else points[order]),
-    )
+    keys = moved(keys, "cpu")
+    positions = pool.positions_of(order if points is None else points[order])
     if pool.shards.alone:
         return positions, keys
     keys, order = descending(pool.shards.join(keys), count)
