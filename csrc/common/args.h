@@ -20,6 +20,10 @@ struct Points {
   const int64_t* rows;  // [count], or null for the first `count` points
   int64_t count;
   bool probabilities;  // otherwise logits
+
+  FB_INLINE int64_t offset(int64_t point) const {
+    return (rows ? rows[point] : point) * point_stride;
+  }
 };
 
 enum class Score : int32_t { bald, entropy, expected_entropy, variation_ratio, mean_std, margin };

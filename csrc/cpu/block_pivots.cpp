@@ -28,7 +28,7 @@ class Search {
         outputs_(args.points.classes),
         bundles_(ceil_div(count_, lanes)),
         depth_(std::max(args.given, outputs_)),
-        root_(samples_),
+        root_(samples_, context),
         directions_(depth_ * samples_),
         covariances_(bundles_ * packed(outputs_)),
         traces_(bundles_),
@@ -69,12 +69,11 @@ class Search {
   // Calls body(i, worker) for each i below `count`.
   template <class Body>
   void each(int64_t count, Body body) {
-    const int64_t grain = ceil_div(4096, samples_ * outputs_);
-    run_workers(context_, ceil_div(count, grain), [&] {
-      return [&, own = Worker(*this)](int64_t task) mutable {
-        for (int64_t i = task * grain; i < std::min(count, (task + 1) * grain); ++i) body(i, own);
-      };
-    });
+    parallel_for(
+        context_, count, ceil_div(4096, samples_ * outputs_), [&] { return Worker(*this); },
+        [&](int64_t i, int64_t end, Worker& own) {
+          for (; i < end; ++i) body(i, own);
+        });
   }
 
   void read_bundle(int64_t bundle, Worker& own) const {
@@ -104,7 +103,7 @@ class Search {
     for (int64_t i = 0; i < rows; ++i) {
       double* row = &own.rows[i * samples_];
       const Pivot pivot(root_.apply(row, own.spare.get()));
-      root_.observe(row, pivot, &directions_[i * samples_], context_);
+      root_.observe(row, pivot, &directions_[i * samples_]);
       gain += pivot.gain;
     }
     latest_ = rows, learned_ += rows;
@@ -113,7 +112,7 @@ class Search {
 
   double exact(int64_t point, Worker& own) const {
     read(point, own);
-    Root within(samples_);  // the point's own earlier outputs
+    Root within(samples_, context_);  // the point's own earlier outputs
     double gain = 0;
     for (double* row = own.rows.get(); row < &own.rows[outputs_ * samples_]; row += samples_) {
       root_.apply(row, own.spare.get());

@@ -65,9 +65,7 @@ class BundleReader {
   }
 
   int64_t offset(int64_t point, int64_t sample) const {
-    point = std::min(point, points_.count - 1);
-    const int64_t row = points_.rows ? points_.rows[point] : point;
-    return row * points_.point_stride + sample * points_.sample_stride;
+    return points_.offset(std::min(point, points_.count - 1)) + sample * points_.sample_stride;
   }
 
   bool contiguous() const {

@@ -16,23 +16,23 @@ bool run(const CovarianceArgs& args, const Context& context) {
   const int64_t grain = lanes * ceil_div(4096, points.samples * outputs);
   const double share = 1 / double(points.samples);
   std::atomic<bool> finite = true;
-  run_workers(context, ceil_div(points.count, grain), [&] {
-    return [&, bundle = CentredBundle(points), table = Buffer<V>(size)](int64_t task) mutable {
-      const int64_t end = std::min(points.count, (task + 1) * grain);
-      for (int64_t first = task * grain; first < end; first += lanes) {
-        bundle.read(first);
-        bundle.gram([&](int64_t i, int64_t j, V sum) {
-          table[i * outputs + j] = table[j * outputs + i] = sum * share;
-        });
-        V trace{};
-        for (int64_t i = 0; i < size; i += outputs + 1) trace += table[i] += args.noise;
-        if (!std::isfinite(sum_lanes(trace))) finite = false;
-        for (int lane = 0; lane < std::min<int64_t>(lanes, end - first); ++lane) {
-          Real* to = static_cast<Real*>(args.out) + (first + lane) * size;
-          for (int64_t i = 0; i < size; ++i) to[i] = Real(table[i][lane]);
-        }
+  const auto workers = [&] { return std::pair(CentredBundle(points), Buffer<V>(size)); };
+  parallel_for(context, points.count, grain, workers, [&](int64_t first, int64_t end, auto& own) {
+    CentredBundle& bundle = own.first;
+    V* table = own.second.get();
+    for (; first < end; first += lanes) {
+      bundle.read(first);
+      bundle.gram([&](int64_t i, int64_t j, V sum) {
+        table[i * outputs + j] = table[j * outputs + i] = sum * share;
+      });
+      V trace{};
+      for (int64_t i = 0; i < size; i += outputs + 1) trace += table[i] += args.noise;
+      if (!std::isfinite(sum_lanes(trace))) finite = false;
+      for (int lane = 0; lane < std::min<int64_t>(lanes, end - first); ++lane) {
+        Real* to = static_cast<Real*>(args.out) + (first + lane) * size;
+        for (int64_t i = 0; i < size; ++i) to[i] = Real(table[i][lane]);
       }
-    };
+    }
   });
   return finite;
 }

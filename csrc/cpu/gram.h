@@ -49,22 +49,24 @@ class CentredBundle {
 
   // Lanes past the last point repeat it.
   void read(int64_t first) {
-    const double* rows[lanes];
+    int64_t points[lanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      points[lane] = std::min(first + lane, points_.count - 1);
+    }
+    read(points);
+  }
+
+  FB_INLINE void read(const int64_t (&points)[lanes]) {
     const char* next = nullptr;
     int64_t pitch = 0;
     with_type(points_.dtype, points_.data, [&](const auto* data) {
+      const int64_t after = points[lanes - 1] + 1;
       const bool dense = !points_.rows && points_.point_stride == size_;
-      const bool more = dense && first + 2 * lanes <= points_.count;
-      next = reinterpret_cast<const char*>(data + (more ? (first + lanes) * size_ : 0));
+      const bool more = dense && after + lanes <= points_.count;
+      next = reinterpret_cast<const char*>(data + (more ? after * size_ : 0));
       pitch = more ? lanes * sizeof(*data) : 0;
-      for (int lane = 0; lane < lanes; ++lane) {
-        const int64_t point = std::min(first + lane, points_.count - 1);
-        stage(data + (points_.rows ? points_.rows[point] : point) * points_.point_stride,
-              &staged_[lane * size_]);
-        rows[lane] = &staged_[lane * size_];
-      }
+      gather(data, points);
     });
-    gather_lanes(rows, size_, values_.get());
     const int64_t outputs = points_.classes, size = size_;
     for (V* value = values_.get(); value < values_.get() + outputs; ++value) {
       const V origin = *value;  // Differences from it stay accurate far from zero.
@@ -76,6 +78,15 @@ class CentredBundle {
       const V shift = sum / double(points_.samples);
       for (int64_t at = 0; at < size; at += outputs) value[at] = value[at] - origin - shift;
     }
+  }
+
+  // GCC drops a call that only prefetches, unless it is inlined.
+  FB_INLINE void prefetch(int64_t point) const {
+    with_type(points_.dtype, points_.data, [&](const auto* data) __attribute__((always_inline)) {
+      __builtin_prefetch(data + points_.offset(point));
+      __builtin_prefetch(data + points_.offset(point) +
+                         (points_.samples - 1) * points_.sample_stride);
+    });
   }
 
   // Gives sample t of output d.
@@ -93,9 +104,31 @@ class CentredBundle {
 
  private:
   template <class Source>
+  FB_INLINE void gather(const Source* data, const int64_t (&points)[lanes]) {
+    const Source* from[lanes];
+    for (int lane = 0; lane < lanes; ++lane) from[lane] = data + points_.offset(points[lane]);
+    if (points_.classes == 1) {  // Such rows are too short to gain from a copy.
+      for (int64_t t = 0; t < size_; ++t) {
+        V column{};
+#pragma GCC unroll 8
+        for (int lane = 0; lane < lanes; ++lane)
+          column[lane] = from[lane][t * points_.sample_stride];
+        values_[t] = column;
+      }
+      return;
+    }
+    const double* rows[lanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      stage(from[lane], &staged_[lane * size_]);
+      rows[lane] = &staged_[lane * size_];
+    }
+    gather_lanes(rows, size_, values_.get());
+  }
+
+  template <class Source>
   void stage(const Source* from, double* __restrict to) const {
     const int64_t outputs = points_.classes;
-    if (points_.sample_stride == outputs && (points_.class_stride == 1 || outputs == 1)) {
+    if (points_.sample_stride == outputs && points_.class_stride == 1) {
       for (int64_t i = 0; i < size_; ++i) to[i] = from[i];
       return;
     }

@@ -22,9 +22,7 @@ class Summer {
       : args_(args), points_(args.points), data_(data), share_(1 / double(points_.samples)) {}
 
   void run(int64_t point, int64_t first, int64_t count) const {
-    const Source* from = data_ +
-                         (points_.rows ? points_.rows[point] : point) * points_.point_stride +
-                         first * points_.class_stride;
+    const Source* from = data_ + points_.offset(point) + first * points_.class_stride;
     if (points_.sample_stride != 1 && points_.class_stride == 1 && count >= 16) {
       return across(from, Unit{}, point, first, count);
     }

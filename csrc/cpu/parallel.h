@@ -80,12 +80,23 @@ void run_workers(const Context& context, int64_t tasks, MakeWorker make_worker) 
   if (failure) std::rethrow_exception(failure);
 }
 
-// Calls body(begin, end) over [0, count) in pieces of `grain`.
+// Calls body(begin, end, worker) over [0, count) in pieces of `grain`, with each thread's worker.
+template <class MakeWorker, class Body>
+void parallel_for(const Context& context, int64_t count, int64_t grain, MakeWorker make_worker,
+                  Body body) {
+  run_workers(context, ceil_div(count, grain), [&] {
+    return [&, worker = make_worker()](int64_t task) mutable {
+      body(task * grain, std::min(count, (task + 1) * grain), worker);
+    };
+  });
+}
+
+// The same without workers.
 template <class Body>
 void parallel_for(const Context& context, int64_t count, int64_t grain, Body body) {
-  run_workers(context, ceil_div(count, grain), [&] {
-    return [&](int64_t task) { body(task * grain, std::min(count, (task + 1) * grain)); };
-  });
+  parallel_for(
+      context, count, grain, [] { return 0; },
+      [&](int64_t begin, int64_t end, int) { body(begin, end); });
 }
 
 }  // namespace flashbald::FB_ISA

@@ -12,7 +12,7 @@ namespace flashbald::FB_ISA {
 // no matrix, so a label costs far less than T² then.
 class Root {
  public:
-  explicit Root(int64_t samples) : samples_(samples) {}
+  Root(int64_t samples, const Context& context) : samples_(samples), context_(context) {}
 
   // Turns f into f R, and returns its squared length. `spare` has room for T values.
   double apply(double* f, double* spare) const {
@@ -26,7 +26,7 @@ class Root {
   }
 
   // Takes in the label of a point with f R = g, and writes its direction.
-  void observe(const double* g, const Pivot& pivot, double* direction, const Context& context) {
+  void observe(const double* g, const Pivot& pivot, double* direction) {
     std::vector<double> u(g, g + samples_);
     for (double& value : u) value /= pivot.length;
     for (int64_t i = std::ssize(steps_) - 1; i >= 0; --i) apply_factor(i, u.data());
@@ -34,7 +34,13 @@ class Root {
       direction[t] = dense_.empty() ? u[t] : dot(&dense_[t * samples_], u.data());
     }
     append(g, pivot);
-    if (std::ssize(steps_) > samples_) fold(context);
+    if (std::ssize(steps_) > samples_) fold();
+  }
+
+  // All of R, [T, T].
+  const double* matrix() {
+    fold();
+    return dense_.data();
   }
 
   void append(const double* g, const Pivot& pivot) {
@@ -63,19 +69,20 @@ class Root {
     for (int64_t i = 0; i < std::ssize(steps_); ++i) apply_factor(i, row);
   }
 
-  void fold(const Context& context) {
+  void fold() {
     if (dense_.empty()) {
       dense_.resize(samples_ * samples_);
       for (int64_t t = 0; t < samples_; ++t) dense_[t * samples_ + t] = 1;
     }
     const int64_t grain = ceil_div(65536, samples_ * samples_);
-    parallel_for(context, samples_, grain, [&](int64_t t, int64_t end) {
+    parallel_for(context_, samples_, grain, [&](int64_t t, int64_t end) {
       for (; t < end; ++t) apply_factors(&dense_[t * samples_]);
     });
     factors_.clear(), steps_.clear();
   }
 
   const int64_t samples_;
+  const Context& context_;
   std::vector<double> dense_, factors_, steps_;
 };
 

@@ -98,14 +98,11 @@ template <class Real, bool Spread>
 void run(const ScoresArgs& args, const Context& context) {
   const Points& points = args.points;
   const int64_t grain = kLanes<Real> * ceil_div(16384, points.samples * points.classes);
-  run_workers(context, ceil_div(points.count, grain), [&] {
-    return [&, scorer = Scorer<Real>(args)](int64_t task) mutable {
-      const int64_t end = std::min(points.count, (task + 1) * grain);
-      for (int64_t first = task * grain; first < end; first += kLanes<Real>) {
-        scorer.template score<Spread>(first);
-      }
-    };
-  });
+  parallel_for(
+      context, points.count, grain, [&] { return Scorer<Real>(args); },
+      [](int64_t first, int64_t end, Scorer<Real>& scorer) {
+        for (; first < end; first += kLanes<Real>) scorer.template score<Spread>(first);
+      });
 }
 
 }  // namespace

@@ -14,8 +14,7 @@ __device__ void summarise(const MomentsArgs& args, const Source* data, int64_t j
   const Points& points = args.points;
   const int64_t i = min(job, total - 1), outputs = points.classes, samples = points.samples;
   const int64_t point = outputs == 1 ? i : i / outputs, output = i - point * outputs;
-  const Source* from = data + (points.rows ? points.rows[point] : point) * points.point_stride +
-                       output * points.class_stride;
+  const Source* from = data + points.offset(point) + output * points.class_stride;
   const int member = lane() % Team;
   const double origin = from[0];
   double sum = 0, squares = 0;

@@ -38,7 +38,7 @@ struct Search {
 
   template <class Source>
   __device__ const Source* source(const Source* data, int64_t point) const {
-    return data + (args.points.rows ? args.points.rows[point] : point) * args.points.point_stride;
+    return data + args.points.offset(point);
   }
 
   // A team takes one point through the directions since the last pick.
