@@ -28,8 +28,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp csrc/cpu/dispatch.cpp)
 target_link_libraries(_C PRIVATE ${openmp})
 
-set(cpu_sources backend block_pivots covariance gains groups masked_conv masked_linear moments pivots
-                posteriors random scores)
+set(cpu_sources backend block_pivots covariance descending gains groups masked_conv masked_linear
+                moments pivots posteriors random reading scores)
 list(TRANSFORM cpu_sources REPLACE ".+" "csrc/cpu/\\0.cpp")
 
 # The linker keeps the first copy of each inline function of the standard library. Archives come

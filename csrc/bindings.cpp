@@ -1,53 +1,21 @@
-// The Python module. Tensors arrive as addresses, shapes and strides, so no libtorch is linked.
-// flashbald.ops validates every argument; nothing else may call this module.
+// The Python module. It takes only the addresses, shapes and strides of tensors, so no libtorch is
+// linked. flashbald.ops validates every argument; nothing else may call this module.
 #include <omp.h>
-#include <pybind11/functional.h>
-#include <pybind11/native_enum.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 
 #include <algorithm>
-#include <bit>
 
-#include "common/backend.h"
+#include "casters.h"
 
 namespace py = pybind11;
 using namespace flashbald;
 
 namespace {
 
-// An integer or a NumPy array from Python, which converts to whatever pointer its field wants.
-struct Address {
-  uintptr_t value;
-
-  template <class T>
-  operator T*() const {
-    return reinterpret_cast<T*>(value);
-  }
-};
-
 using Pair = std::array<int64_t, 2>;
 using Triple = std::array<int64_t, 3>;
-using Quad = std::array<int64_t, 4>;
 
-}  // namespace
-
-template <>
-struct pybind11::detail::type_caster<Address> {
-  PYBIND11_TYPE_CASTER(Address, const_name("int"));
-
-  bool load(handle source, bool) {
-    value.value = PyLong_Check(source.ptr())
-                      ? source.cast<uintptr_t>()
-                      : reinterpret_cast<uintptr_t>(source.cast<buffer>().request().ptr);
-    return true;
-  }
-};
-
-namespace {
-
-void bind_arguments(py::module_& m) {
-  // Small calls pass these three, and reading one of Python's own enums is slower.
+// Reading one of Python's own enums would be slower.
+void bind_enums(py::module_& m) {
   py::enum_<Dtype>(m, "Dtype")
       .value("float16", Dtype::float16)
       .value("bfloat16", Dtype::bfloat16)
@@ -70,51 +38,13 @@ void bind_arguments(py::module_& m) {
       .value("silu", Curve::silu)
       .value("gelu", Curve::gelu)
       .value("gelu_tanh", Curve::gelu_tanh);
-  py::native_enum<StepKind>(m, "StepKind", "enum.Enum")
+  py::enum_<StepKind>(m, "StepKind")
       .value("convolve", StepKind::convolve)
       .value("max_pool", StepKind::max_pool)
       .value("average_pool", StepKind::average_pool)
       .value("activate", StepKind::activate)
       .value("affine", StepKind::affine)
-      .value("mask", StepKind::mask)
-      .finalize();
-
-  py::class_<Context>(m, "Context")
-      .def(py::init<int>())
-      .def(py::init<int, int, uintptr_t, std::function<uintptr_t(size_t)>>());
-  py::class_<Dropout>(m, "Dropout").def(py::init<uint64_t, uint32_t>());
-  py::class_<Activation>(m, "Activation").def(py::init<Curve, float, float, float>());
-  py::class_<Points>(m, "Points")
-      .def(py::init([](Address data, Dtype dtype, Pair shape, Triple strides, Address rows,
-                       int64_t count, bool probabilities) {
-        return Points{data,       dtype,      shape[0], shape[1], strides[0],
-                      strides[1], strides[2], rows,     count,    probabilities};
-      }));
-  py::class_<LinearLayer>(m, "LinearLayer")
-      .def(py::init([](Dropout dropout, float scale, Address weight, Address bias, Pair shape,
-                       Activation activation) {
-        return LinearLayer{dropout, scale, weight, bias, shape[1], shape[0], activation};
-      }));
-  py::class_<Step>(m, "Step").def(py::init(
-      [](StepKind kind, Triple in, Triple out, Quad down, Quad across, Address weight, Address bias,
-         Activation activation, Address keep, Dropout dropout, bool by_channel, float rate,
-         float scale, int32_t input_mask, int32_t output_mask) {
-        return Step{kind,
-                    std::bit_cast<Shape>(in),
-                    std::bit_cast<Shape>(out),
-                    std::bit_cast<Slide>(down),
-                    std::bit_cast<Slide>(across),
-                    weight,
-                    bias,
-                    activation,
-                    keep,
-                    dropout,
-                    by_channel,
-                    rate,
-                    scale,
-                    input_mask,
-                    output_mask};
-      }));
+      .value("mask", StepKind::mask);
 }
 
 void bind_operators(py::module_& m) {
@@ -146,7 +76,7 @@ void bind_operators(py::module_& m) {
   });
   def("moments", [](const Backend& b, const Context& context, Points points, Address mean,
                     Address variance, Address centred, bool precise) {
-    b.moments({points, mean, variance, centred, precise}, context);
+    return b.moments({points, mean, variance, centred, precise}, context);
   });
   def("covariance",
       [](const Backend& b, const Context& context, Points points, double noise, Address out,
@@ -155,6 +85,14 @@ void bind_operators(py::module_& m) {
                    int64_t stride, Address known, int64_t given, double tie, int64_t most,
                    Address picks, Address gains, const Progress& progress) {
     b.pivots({points, scales, stride, known, given, tie, most, picks, gains}, progress, context);
+  });
+  def("descending",
+      [](const Backend& b, const Context& context, Address keys, int64_t count, int64_t wanted,
+         Address top, Address order) { b.descending({keys, count, wanted, top, order}, context); });
+  def("take", [](const Backend& b, const Context& context, Points points, int64_t length,
+                 Address out) { b.take({points, length, out}, context); });
+  def("glance", [](const Backend& b, const Context& context, Points points, double tolerance) {
+    return b.glance(points, tolerance, context);
   });
   def("uniforms", [](const Backend& b, const Context& context, uint64_t key, int64_t count,
                      Address out) { b.uniforms({key, count, out}, context); });
@@ -187,7 +125,7 @@ void bind_operators(py::module_& m) {
 }  // namespace
 
 PYBIND11_MODULE(_C, m) {
-  bind_arguments(m);
+  bind_enums(m);
   bind_operators(m);
   m.attr("built_with_cuda") = kBuiltWithCuda;
   m.def("default_threads", [] { return omp_get_max_threads(); });

@@ -187,3 +187,13 @@ def test_moments_in_every_layout(backend, shape, dtype, order):
 
 def test_a_variance_past_float64_is_infinite():
     assert regression.moments(torch.randn(4, 10).double() * 1e200, 0.1).epistemic.isposinf().all()
+
+
+@given(shape=st.sampled_from([(70_000, 2), (300, 3, 257), (2000, 30, 3)]), seed=seeds)
+def test_moments_find_a_nan_anywhere(shape, seed):
+    torch.manual_seed(seed)
+    outputs = torch.randn(shape)
+    place = int(torch.randint(outputs.numel(), ())) if seed % 3 else outputs.numel() - 1
+    outputs.view(-1)[place] = math.nan
+    with pytest.raises(ValueError, match=f"in row {place // outputs[0].numel()}$"):
+        regression.moments(outputs, 0.5)

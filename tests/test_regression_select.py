@@ -127,13 +127,26 @@ def test_a_linear_model_matches_its_closed_form():
 
 
 @pytest.mark.parametrize(("width", "pruned"), [(1, False), (2, False), (2, True)])
-@pytest.mark.parametrize("row", [torch.zeros(6), torch.full([6], 0.1), torch.randn(6)])
+@pytest.mark.parametrize("row", [torch.zeros(6), torch.full([40], 0.1), *torch.randn(46).split(40)])
 def test_equal_points_go_in_order(row, width, pruned):
     with few_leaders() if pruned else nullcontext():
-        batch = regression.select(row[:, None].expand(300, 6, width), 300, 0.1)
+        batch = regression.select(row[:, None].expand(300, -1, width), 300, 0.1)
     assert batch.indices.tolist() == list(range(300))
     ratio = 3000 * width * float(row.var(correction=0))
     assert batch.information == pytest.approx(math.log1p(ratio) / 2)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 5), st.integers(2, 40)),
+    copies=st.sampled_from([6, 130]),
+    noise=st.sampled_from([1e-10, 1e-14, 1e-20, 1e-40]),
+    seed=seeds,
+)
+def test_every_copy_is_picked_where_rounding_decides(backend, shape, copies, noise, seed):
+    torch.manual_seed(seed)
+    outputs = torch.randn(shape).double().repeat(copies, 1)
+    batch = regression.select(outputs, len(outputs), noise)
+    assert sorted(batch.indices.tolist()) == list(range(len(outputs)))
 
 
 def test_pruning_changes_no_pick_in_a_batch_larger_than_t(monkeypatch):
@@ -163,8 +176,9 @@ def test_torchs_precision_settings_change_nothing(setting, request):
 
 @pytest.mark.parametrize("pruned", [False, True])
 @pytest.mark.parametrize("width", [1, 2])
-def test_a_variance_past_float64_is_refused(pruned, width):
-    outputs = torch.randn(40, 6, width).double()
+@pytest.mark.parametrize("samples", [4, 40])
+def test_a_variance_past_float64_is_refused(pruned, width, samples):
+    outputs = torch.randn(40, samples, width).double()
     outputs[7] *= 1e200
     with few_leaders() if pruned else nullcontext(), pytest.raises(ValueError, match="too large"):
         regression.select(outputs, 3, 1.0)

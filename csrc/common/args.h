@@ -26,6 +26,13 @@ struct Points {
   }
 };
 
+// Copies points that have rows.
+struct TakeArgs {
+  Points points;
+  int64_t length;  // of their array
+  void* out;       // [count, T, C], of their type
+};
+
 enum class Score : int32_t { bald, entropy, expected_entropy, variation_ratio, mean_std, margin };
 
 // What may be wrong with a point. The last three are of probabilities, beyond a tolerance: a value
@@ -43,7 +50,8 @@ struct ScoresArgs {
   int64_t* firsts;  // [kOddities]: the first point with each, or else `count`; or null
 };
 
-// Of the T samples of each output of each point, whose `classes` are its D outputs.
+// Of the T samples of each output of each point, whose `classes` are its D outputs. The operator
+// returns whether the variances are known to be finite; a GPU does not wait to see.
 struct MomentsArgs {
   Points points;
   double *mean, *variance;  // [count, D], or both null
@@ -105,6 +113,14 @@ struct GainsArgs {
   double* out;  // [count]
 };
 
+// The highest keys, from the top down. Equal ones keep their order.
+struct DescendingArgs {
+  const double* keys;
+  int64_t count, wanted;  // no more are wanted than there are
+  double* top;            // [wanted]
+  int64_t* order;         // [wanted]: where they are among the keys
+};
+
 struct UniformsArgs {
   uint64_t key;
   int64_t count;
@@ -150,7 +166,7 @@ struct LinearLayer {
   Dropout dropout;
   float scale;
   const void* weight;  // [outputs, inputs]
-  const float* bias;   // [outputs]
+  const float* bias;   // [outputs], or null
   int64_t inputs, outputs;
   Activation activation;
 };

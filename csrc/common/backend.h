@@ -11,9 +11,9 @@ namespace flashbald {
 
 struct Context {
   int threads;  // on a CPU; the rest is for CUDA
-  int device;
-  uintptr_t stream;
-  std::function<uintptr_t(size_t bytes)> allocate;
+  int device = 0;
+  uintptr_t stream = 0;
+  std::function<uintptr_t(size_t bytes)> allocate = {};
 };
 
 // Long work calls it now and then, with the steps done since the last call. It may throw.
@@ -43,13 +43,18 @@ struct Backend {
   int64_t (*posteriors)(const PosteriorsArgs&, const Context&);  // returns the rows written
   int64_t (*groups)(const GroupsArgs&, const Context&);          // returns the number of groups
   void (*gains)(const GainsArgs&, const Context&);
-  void (*moments)(const MomentsArgs&, const Context&);
+  bool (*moments)(const MomentsArgs&, const Context&);
   void (*pivots)(const PivotsArgs&, const Progress&, const Context&);
   void (*uniforms)(const UniformsArgs&, const Context&);
   void (*mask)(const MaskArgs&, const Context&);
   void (*masked_linear)(const MaskedLinearArgs&, const Context&);
   void (*masked_conv)(const MaskedConvArgs&, const Context&);
-  bool (*covariance)(const CovarianceArgs&, const Context&) = nullptr;  // on a CPU only
+  // On a CPU only.
+  bool (*covariance)(const CovarianceArgs&, const Context&) = nullptr;
+  void (*descending)(const DescendingArgs&, const Context&) = nullptr;
+  void (*take)(const TakeArgs&, const Context&) = nullptr;
+  // Whether some values of the first point are all in [0, 1], within the tolerance.
+  bool (*glance)(const Points&, double tolerance, const Context&) = nullptr;
 };
 
 // The CPU builds that this processor can run, fastest first.

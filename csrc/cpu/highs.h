@@ -42,6 +42,9 @@ class Highs {
     leaders_[chunk] = leader - values_.get(), tops_[chunk] = tops[lane];
   }
 
+  // For a high that has changed since, as rounding may have raised it.
+  void cover(int64_t point) { tops_[point / kChunk] = max(values_[point], tops_[point / kChunk]); }
+
   std::vector<int64_t> chunks_reaching(double least) const {
     std::vector<int64_t> found;
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {

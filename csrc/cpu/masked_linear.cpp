@@ -177,7 +177,7 @@ class Block {
     const LinearLayer& layer = args_.layers[index];
     V bias[Width];
     for (int i = 0; i < Width * lanes; ++i) {
-      bias[i / lanes][i % lanes] = layer.bias[output_at(column + i)];
+      bias[i / lanes][i % lanes] = layer.bias ? layer.bias[output_at(column + i)] : 0;
     }
     V* sums = sums_.get();
     for (int64_t row = 0; row < rows_; ++row) std::copy_n(bias, Width, sums + row * Width);

@@ -5,6 +5,7 @@
 #include "common/regression.h"
 #include "cpu/operators.h"
 #include "cpu/parallel.h"
+#include "cpu/simd.h"
 
 namespace flashbald::FB_ISA {
 namespace {
@@ -111,29 +112,36 @@ class Summer {
 };
 
 template <class Real, class Source>
-void run(const MomentsArgs& args, const Source* data, const Context& context) {
+bool run(const MomentsArgs& args, const Source* data, const Context& context) {
   const Points& points = args.points;
   const int64_t runs = ceil_div(points.classes, kRun);
   const int64_t grain = ceil_div(32768, points.samples * std::min(points.classes, kRun));
+  std::atomic<bool> finite = args.variance;
   parallel_for(context, points.count * runs, grain, [&](int64_t begin, int64_t end) {
     const Summer<Source, Real> summer(args, data);
+    const auto place = [&](int64_t run) { return run / runs * points.classes + run % runs * kRun; };
+    const int64_t from = place(begin), to = place(end);
     for (int64_t point = begin / runs, first = begin % runs * kRun; begin < end; ++begin) {
       summer.run(point, first, std::min(kRun, points.classes - first));
       if ((first += kRun) >= points.classes) ++point, first = 0;
     }
+    if (args.variance && !all_finite(args.variance + from, to - from)) finite = false;
   });
+  return finite;
 }
 
 }  // namespace
 
-void moments(const MomentsArgs& given, const Context& context) {
+bool moments(const MomentsArgs& given, const Context& context) {
   MomentsArgs args = given;
   if (Points& p = args.points; p.classes == 1 && !p.rows && p.count) {  // as outputs of one point
     p.classes = std::exchange(p.count, 1), p.class_stride = p.point_stride;
   }
+  bool finite = false;
   with_type(args.points.dtype, args.points.data, [&](const auto* data) {
-    args.precise ? run<double>(args, data, context) : run<float>(args, data, context);
+    finite = args.precise ? run<double>(args, data, context) : run<float>(args, data, context);
   });
+  return finite;
 }
 
 }  // namespace flashbald::FB_ISA

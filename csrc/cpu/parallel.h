@@ -65,9 +65,7 @@ void run_workers(const Context& context, int64_t tasks, MakeWorker make_worker) 
   if (tasks <= 0) return;
   std::atomic<int64_t> next = 0;
   std::exception_ptr failure;
-  const int threads = int(std::min<int64_t>(context.threads, tasks));
-#pragma omp parallel num_threads(threads) if (threads > 1)
-  {
+  const auto work = [&] {
     [[maybe_unused]] const FlushDenormals flush;
     try {
       auto worker = make_worker();
@@ -76,6 +74,12 @@ void run_workers(const Context& context, int64_t tasks, MakeWorker make_worker) 
 #pragma omp critical
       failure = std::current_exception();
     }
+  };
+  if (const int threads = int(std::min<int64_t>(context.threads, tasks)); threads > 1) {
+#pragma omp parallel num_threads(threads)
+    work();
+  } else {
+    work();
   }
   if (failure) std::rethrow_exception(failure);
 }

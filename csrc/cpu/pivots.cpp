@@ -71,9 +71,7 @@ class Search {
       for (; chunk < end; highs_.elect(chunk++)) {
         const int64_t first = chunk * kChunk;
         variances_.start(first, std::min<int64_t>(kChunk, args_.points.count - first), own);
-        Vec<double> sum{};
-        for (int i = 0; i < kChunk; i += kLanes<double>) sum += 0 * load(&highs_[first + i]);
-        if (sum_lanes(sum) != 0) finite = false;
+        if (!all_finite(&highs_[first], kChunk)) finite = false;
       }
     });
     return finite;
@@ -103,6 +101,7 @@ class Search {
         if (highs_.top(chunk) > low) *end++ = highs_.leader(chunk);
       }
       low = max(variances_.lower({leaders, end}, low, own), low);
+      for (const int64_t leader : std::span(leaders, end)) highs_.cover(leader);
     }
     return low;
   }

@@ -105,6 +105,13 @@ FB_INLINE void gather_lanes(const T* const* from, int64_t count, Vec<T>* to, int
   }
 }
 
+inline bool all_finite(const double* values, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < count; ++i) sum += 0 * values[i];
+  return sum == 0;
+}
+
 template <class T>
 struct Ieee {
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;

@@ -43,7 +43,8 @@ class Recomputed {
 
   void learn(const double*) { matrix_ = root_.matrix(); }
 
-  double lower(std::span<const int64_t> points, double, Worker& own) {
+  // One copy of the code, so that a point gets the same bits from every caller.
+  [[gnu::noinline]] double lower(std::span<const int64_t> points, double, Worker& own) {
     const int64_t samples = args_.points.samples, count = std::ssize(points);
     V highest{};
     for (int64_t first = 0; first < count; first += lanes) {
@@ -111,7 +112,7 @@ class Followed {
       some.data = source(first);
     }
     double means[Highs::kChunk], *highs = &highs_[first];
-    moments({some, means, highs, nullptr, true}, {1, 0, 0, {}});
+    moments({some, means, highs, nullptr, true}, {.threads = 1});
     for (int64_t i = 0; i < count; ++i) {
       const Prior prior(means[i], highs[i], scale(first + i), samples_);
       tracks_[first + i] = {means[i], prior.interval.width, prior.rounding, 0};

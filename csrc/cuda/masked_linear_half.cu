@@ -105,7 +105,8 @@ struct Block {
 #pragma unroll
     for (int n = 0; n < 8; ++n) {
       const int output = first_output + left() + 8 * n + lane() % 4 * 2, last = layer.outputs - 1;
-      const float bias[] = {layer.bias[min(output, last)], layer.bias[min(output + 1, last)]};
+      const float bias[] = {layer.bias ? layer.bias[min(output, last)] : 0,
+                            layer.bias ? layer.bias[min(output + 1, last)] : 0};
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         T pair[2];

@@ -53,8 +53,9 @@ void run(const MomentsArgs args, const Context& context) {
 }  // namespace
 
 // Neighbouring lanes write neighbouring values, or else read them.
-void moments(const MomentsArgs& args, const Context& context) {
+bool moments(const MomentsArgs& args, const Context& context) {
   args.centred || args.points.sample_stride <= 2 ? run<8>(args, context) : run<1>(args, context);
+  return false;
 }
 
 }  // namespace flashbald::gpu

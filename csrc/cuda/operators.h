@@ -9,7 +9,7 @@ void scores(const ScoresArgs&, const Context&);
 int64_t posteriors(const PosteriorsArgs&, const Context&);
 int64_t groups(const GroupsArgs&, const Context&);
 void gains(const GainsArgs&, const Context&);
-void moments(const MomentsArgs&, const Context&);
+bool moments(const MomentsArgs&, const Context&);
 void pivots(const PivotsArgs&, const Progress&, const Context&);
 void uniforms(const UniformsArgs&, const Context&);
 void mask(const MaskArgs&, const Context&);

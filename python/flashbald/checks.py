@@ -5,6 +5,7 @@ __lazy_modules__ = ["torch"]
 import math
 import numbers
 import operator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from flashbald.either import Array
 
 # Philox counters have 32 bits.
 MAX_COUNT = 2**32 - 1
+_REAL = float, numbers.Real  # The first is far quicker to test for.
 
 
 class EmptyPool(ValueError):
@@ -33,13 +35,13 @@ def count(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
 
 
 def rate(name: str, p: Any) -> float:
-    if not isinstance(p, numbers.Real) or not 0 <= float(p) <= 1:
+    if not isinstance(p, _REAL) or not 0 <= float(p) <= 1:
         raise ValueError(f"{name} is a probability of dropping, from 0 to 1, not {p!r}")
     return float(p)
 
 
 def positive(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+    if not isinstance(value, _REAL) or not 0 < float(value) < math.inf:
         raise ValueError(f"{name} must be a finite number above 0, not {value!r}")
     return float(value)
 
@@ -68,10 +70,15 @@ def exclusions(exclude: Any, name: str = "exclude") -> torch.Tensor:
     return torch.from_numpy(_flat(exclude, name))
 
 
+@cache
+def _nobody(numpy: bool) -> Array:
+    return np.empty(0, np.int64) if numpy else torch.empty(0, dtype=torch.int64, device="cpu")
+
+
 def members(name: str, size: int, points: Any, numpy: bool = False) -> Array:
     """Indices or a boolean mask, as distinct positions in a pool, in order."""
     if points is None:
-        return np.empty(0, np.int64) if numpy else torch.empty(0, dtype=torch.int64, device="cpu")
+        return _nobody(numpy)
     if (given := _flat(points, name)).dtype == bool:
         if len(given) != size:
             raise ValueError(f"{name} is a mask of {len(given)} for a pool of {size}")

@@ -31,36 +31,18 @@ def is_cpu(device: Device) -> bool:
 
 
 def moved(array: Array, device: Device) -> Array:
-    return array if isinstance(array, np.ndarray) else array.to(device)
+    there = isinstance(array, np.ndarray) or (array.is_cpu and is_cpu(device))
+    return array if there else array.to(device)
 
 
-def empty(like: Array, size: int, dtype: str) -> Array:
+def empty(like: Array, shape: int | tuple[int, ...], dtype: str | None = None) -> Array:
     if isinstance(like, np.ndarray):
-        return np.empty(size, dtype)
-    return like.new_empty(size, dtype=getattr(torch, dtype))
+        return np.empty(shape, dtype or like.dtype)
+    return like.new_empty(shape, dtype=dtype and getattr(torch, dtype))
 
 
-def gathered(array: Array, rows: Array) -> Array:
-    """A copy of some rows."""
-    if isinstance(array, np.ndarray):
-        return array[rows]
-    return array.index_select(0, rows.to(array.device))
-
-
-def descending(keys: Array, count: int) -> tuple[Array, Array]:
-    """The highest keys, and where they are. Equal ones keep their order."""
-    if isinstance(keys, np.ndarray):
-        order = (-keys).argsort(stable=True)[:count]
-        return keys[order], order
-    keys, order = keys.sort(descending=True, stable=True)
-    return keys[:count], order[:count]
-
-
-def highest(keys: Array, rank: int) -> Array:
-    """The one of that rank, counting from 1."""
-    if isinstance(keys, np.ndarray):
-        return np.partition(keys, -rank)[-rank]
-    return keys.topk(rank, sorted=False).values.min()
+def contiguous(array: Array) -> Array:
+    return np.ascontiguousarray(array) if isinstance(array, np.ndarray) else array.contiguous()
 
 
 # On small inputs each call costs as much as the work, so these two skip an idle one.

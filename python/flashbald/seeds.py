@@ -4,6 +4,7 @@ __lazy_modules__ = ["torch"]
 
 import hashlib
 import operator
+from typing import cast
 
 import torch
 
@@ -11,7 +12,7 @@ import torch
 def resolve(seed: int | None) -> int:
     """The seed as an int64. `None` draws one from torch's global generator."""
     if seed is None:
-        return int(draw().item())
+        return cast(int, draw().tolist())  # Unlike `item`, it skips the dispatcher.
     try:
         seed = operator.index(seed)
     except TypeError:

@@ -7,6 +7,7 @@ from flashbald.ops.joint import Joint, gains, groups, posteriors
 from flashbald.ops.kernels import BUILT_WITH_CUDA, backends, has_kernels, home, using
 from flashbald.ops.points import Points, rounding
 from flashbald.ops.random import keep_mask, uniforms
+from flashbald.ops.ranking import descending
 from flashbald.ops.regression import centred, covariance, moments, pivots
 from flashbald.ops.scoring import Oddities, means, scores, survey
 
@@ -18,6 +19,7 @@ __all__ = [
     "backends",
     "centred",
     "covariance",
+    "descending",
     "gains",
     "groups",
     "has_kernels",

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from flashbald import _C
@@ -60,10 +59,8 @@ def home(device: Device) -> Device:
 
 
 def address(tensor: Array | None, device: Device) -> Any:
-    """The extension reads that of a NumPy array itself."""
-    if tensor is None:
-        return 0
-    if isinstance(tensor, np.ndarray) and is_cpu(device):
+    """On the CPU, the extension reads it from the array itself."""
+    if tensor is None or is_cpu(device):
         return tensor
     if tensor.device != device:  # A kernel would crash on it.
         raise RuntimeError(f"expected all tensors on {device}, but found one on {tensor.device}")
@@ -82,12 +79,10 @@ def _trust(device: torch.device) -> None:
 
 
 def call(operator: str, device: Device, *arguments: Any) -> Any:
-    """Arrays among the arguments go as addresses."""
-    plain = [address(a, device) if a is None or hasattr(a, "__dlpack__") else a for a in arguments]
     if is_cpu(device):
         threads = torch.get_num_threads() if "torch" in sys.modules else _C.default_threads()
-        context = _C.Context(threads)
-        return getattr(_BACKENDS[_chosen.get()], operator)(context, *plain)
+        return getattr(_BACKENDS[_chosen.get()], operator)(threads, *arguments)
+    plain = [address(a, device) if isinstance(a, torch.Tensor) else a for a in arguments]
     if device not in _trusted and not _on_trial.get():
         _trust(device)
 
@@ -100,5 +95,5 @@ def call(operator: str, device: Device, *arguments: Any) -> Any:
         return scratch[-1].data_ptr()
 
     with torch.cuda.device(device):
-        context = _C.Context(1, device.index, torch.cuda.current_stream().cuda_stream, allocate)
+        context = 1, device.index, torch.cuda.current_stream().cuda_stream, allocate
         return getattr(_cuda_backend(device), operator)(context, *plain)

@@ -15,6 +15,7 @@ from flashbald.ops.random import native_dropout
 from flashbald.ops.tensors import DTYPES
 
 _CURVES = dict(_C.Curve.__members__)
+_KINDS = dict(_C.StepKind.__members__)
 
 
 class Activation(NamedTuple):
@@ -26,7 +27,7 @@ class Activation(NamedTuple):
     b: float = 0.0
 
     def native(self) -> Any:
-        return _C.Activation(_CURVES[self.curve], self.scale, self.a, self.b)
+        return _CURVES[self.curve], self.scale, self.a, self.b
 
 
 class Linear(NamedTuple):
@@ -36,7 +37,7 @@ class Linear(NamedTuple):
     p: float
     scale: float
     weight: torch.Tensor  # contiguous
-    bias: torch.Tensor  # contiguous
+    bias: torch.Tensor | None  # contiguous
     activation: Activation = Activation()
 
 
@@ -73,8 +74,8 @@ class Step:
 
     def native(self, device: torch.device) -> Any:
         weight, bias, keep = (address(x, device) for x in (self.weight, self.bias, self.keep))
-        return _C.Step(
-            *(_C.StepKind[self.kind], self.before, self.after, *self.slides),
+        return (
+            *(_KINDS[self.kind], self.before, self.after, *self.slides),
             *(weight, bias, self.activation.native()),
             *(keep, native_dropout(self.key, self.rate), self.by_channel, self.rate, self.scale),
             *(self.input_mask, self.output_mask),
@@ -82,32 +83,36 @@ class Step:
 
 
 def _rows(x: torch.Tensor) -> tuple[torch.Tensor, tuple[int, int]]:
-    """[N, T or 1, K] with contiguous rows, and its strides over points and samples."""
+    """[N, T or 1, K] or [N, K] with contiguous rows, and its strides over points and samples."""
     x = x.flatten(2) if x.ndim > 3 else x
-    x = x if x.stride(2) == 1 else x.contiguous()
-    return x, (x.stride(0), x.stride(1) if x.shape[1] > 1 else 0)
+    x = x if x.stride()[-1] == 1 else x.contiguous()
+    strides = x.stride()
+    return x, (strides[0], strides[1] if x.ndim == 3 and x.shape[1] > 1 else 0)
 
 
 def linear_stack(
     x: torch.Tensor, layers: Sequence[Linear], samples: range, positions: torch.Tensor | None
 ) -> torch.Tensor:
-    """[N, T or 1, inputs] to [N, T, outputs]. Without `positions`, points share their masks."""
+    """[N, T or 1, inputs] or [N, inputs] to [N, T, outputs]. Without `positions`, points share
+    their masks."""
     x, strides = _rows(x)
     positions = None if positions is None else positions.to(x.device).contiguous()
-    out = x.new_empty(x.shape[0], len(samples), layers[-1].weight.shape[0])
+    shape, device = (x.shape[0], len(samples)), x.device
+    out = x.new_empty(*shape, layers[-1].weight.shape[0])
     native = [
-        _C.LinearLayer(
+        (
             native_dropout(key, p),
             scale,
-            address(weight, x.device),
-            address(bias, x.device),
-            weight.shape,
+            address(weight, device),
+            address(bias, device),
+            weight.shape[1],
+            weight.shape[0],
             f.native(),
         )
         for key, p, scale, weight, bias, f in layers
     ]
-    given = DTYPES[x.dtype], x, strides, out.shape[:2], samples.start, positions, native
-    call("masked_linear", x.device, *given, out)
+    given = DTYPES[x.dtype], x, strides, shape, samples.start, positions, native
+    call("masked_linear", device, *given, out)
     return out
 
 

@@ -149,12 +149,10 @@ def _forward(
         keep = _keep(key, p, [1, samples, x.shape[-1]], shared, x.device)[0]
         return _by_torch(_by_sample(x), weight, bias, keep, keep_scale(p))
     working = torch.float32 if x.is_cpu or x.dtype not in DTYPES else x.dtype
-    given, x = x.dtype, _by_sample(x)
-    if given != working:
+    if (given := x.dtype) != working:
         x, weight = x.to(working), weight.to(working)
-    if bias is None:
-        bias = weight.new_zeros(weight.shape[0], dtype=torch.float32)
-    layer = Linear(int(key), p, keep_scale(p), weight.contiguous(), bias.float().contiguous())
+    bias = None if bias is None else bias.float().contiguous()
+    layer = Linear(int(key), p, keep_scale(p), weight.contiguous(), bias)
     out = linear_stack(x, [layer], range(samples), _positions(x.shape[0], shared, x.device))
     return out if given == working else out.to(given)
 

@@ -1,16 +1,15 @@
 """Points of a predictions tensor, as the kernels read them."""
 
-__lazy_modules__ = ["torch", "flashbald.ops.tensors"]
+__lazy_modules__ = ["flashbald.ops.tensors"]
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from flashbald import _C
-from flashbald.either import Array, as_tensor, gathered
-from flashbald.ops.kernels import address
+from flashbald.either import Array, empty, is_cpu
+from flashbald.ops.kernels import address, call
 from flashbald.ops.tensors import DTYPES
 
 _BY_SIZE = {2: _C.Dtype.float16, 4: _C.Dtype.float32, 8: _C.Dtype.float64}
@@ -32,9 +31,21 @@ class Points(NamedTuple):
         size: int = (self.values if self.rows is None else self.rows).shape[0]
         return size
 
-    def taken(self) -> torch.Tensor:
+    def taken(self) -> Array:
+        """A copy, if there are rows."""
         values, rows, _ = self
-        return as_tensor(values if rows is None else gathered(values, rows))
+        if rows is None:
+            return values
+        if not is_cpu(device := values.device):
+            return values.index_select(0, rows.to(device))
+        length, samples, classes = values.shape
+        out = empty(values, (self.size, samples, classes))
+        call("take", device, self.native(), length, out)
+        return out
+
+    def look_like_probabilities(self, tolerance: float) -> bool:
+        """From a glance at the first, on the CPU."""
+        return bool(call("glance", self.values.device, self.native(), tolerance))
 
     def on_cpu(self) -> "Points":
         return Points(self.taken().cpu(), None, self.probabilities)
@@ -46,8 +57,10 @@ class Points(NamedTuple):
             data, dtype, strides = values, _BY_SIZE[size], [step // size for step in values.strides]
         else:
             data, dtype, strides = values.data_ptr(), DTYPES[values.dtype], values.stride()
-        index = address(rows, values.device)
-        return _C.Points(data, dtype, values.shape[1:], strides, index, self.size, probabilities)
+        index = None if rows is None else address(rows, values.device)
+        length, samples, classes = values.shape
+        size = length if rows is None else rows.shape[0]
+        return data, dtype, samples, classes, *strides, index, size, probabilities
 
 
 def rounding(samples: int, classes: int, precise: bool) -> float:

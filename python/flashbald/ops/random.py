@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 
-from flashbald import _C
 from flashbald.either import Array, Device
 from flashbald.ops.kernels import call, home
 
 
-def native_dropout(key: int, p: float) -> Any:
-    return _C.Dropout(key % 2**64, round(p * 2**31))
+def native_dropout(key: int, p: float) -> tuple[int, int]:
+    return key % 2**64, round(p * 2**31)
 
 
 def keep_scale(p: float) -> float:

@@ -11,9 +11,10 @@ from flashbald.ops.tensors import CPU
 Tensor = torch.Tensor
 
 
-def moments(points: Points, mean: Tensor, variance: Tensor) -> None:
-    """Fills two contiguous float64 [points, D] tensors, from [N, T, D] values."""
-    call("moments", points.values.device, points.native(), mean, variance, None, True)
+def moments(points: Points, mean: Tensor, variance: Tensor) -> bool:
+    """Fills two contiguous float64 [points, D] tensors, from [N, T, D] values. Returns whether the
+    variances are known to be finite."""
+    return bool(call("moments", points.values.device, points.native(), mean, variance, None, True))
 
 
 def centred(points: Points, dtype: torch.dtype) -> Tensor:

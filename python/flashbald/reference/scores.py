@@ -16,7 +16,7 @@ def probabilities(predictions: Any, kind: str | None = None) -> Tensor:
     array = as_array(predictions)
     x = array.double() if isinstance(array, Tensor) else torch.tensor(array.astype(np.float64))
     if kind is None:
-        tolerance = sum_tolerance(array)
+        tolerance = sum_tolerance(array.dtype)
         kind = "logits" if ((x < -tolerance) | (x > 1 + tolerance)).any() else "probs"
         if kind == "probs" and ((x.clamp_min(0).sum(-1) - 1).abs() > tolerance).any():
             raise ValueError(

@@ -7,7 +7,6 @@ import torch
 
 from flashbald import ops
 from flashbald.arrays import floats, refuse
-from flashbald.either import gathered
 from flashbald.ops.tensors import DTYPES
 
 Tensor = torch.Tensor
@@ -108,7 +107,7 @@ class Outputs:
         elif values.device == self.home and values.dtype in DTYPES and self._flat:
             index = rows.contiguous()
         else:
-            values = gathered(values, rows)
+            values = values.index_select(0, rows.to(values.device))
         if values.device != self.home or values.dtype not in DTYPES:
             values = values.to(self.home, self.dtype)
         values = values if values.ndim == 3 else values.reshape(-1, self.samples, self.width)

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 import torch
 
 from flashbald.regression.outputs import PREDICTED, Outputs, aligned, is_predicted, variances
-from flashbald.regression.predictive import Moments, tabulate
+from flashbald.regression.predictive import Moments, summarise
 from flashbald.sampling.job import Models, job
 from flashbald.sampling.options import Options
 
@@ -25,14 +25,15 @@ def predict(
     fixed = None if is_predicted(noise) else variances(noise, positive=False)
     drawn, dtype = samples, torch.float32
 
-    def summarise(part: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    def digest(part: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         nonlocal drawn, dtype
         outputs = Outputs(part, PREDICTED if fixed is None else 0, False, positions)
         drawn, dtype = part.shape[1], outputs.dtype
-        return tabulate(outputs)
+        return torch.stack([x for x in summarise(outputs) if isinstance(x, torch.Tensor)], 1)
 
     work = job(model, samples, masks, seed, options)
-    table = work.run(work.pool(inputs), progress, summarise).outputs
+    mean, epistemic, *noises = work.run(work.pool(inputs), progress, digest).outputs.unbind(1)
     if fixed is not None:
-        table[:, 2] = aligned(fixed, (len(table), drawn, *table.shape[2:])).double().mean(1)
-    return Moments(table, drawn, dtype)
+        by_sample = aligned(fixed, (len(mean), drawn, *mean.shape[1:]))
+        noises = [by_sample.double().mean(1).to(mean.device)]
+    return Moments((mean, epistemic, noises[0]), drawn, dtype)

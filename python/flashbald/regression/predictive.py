@@ -1,6 +1,7 @@
 """The predictive distribution: an equal mixture of one Gaussian for each sample."""
 
 import math
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
@@ -16,32 +17,35 @@ MAX_COVARIANCE_ENTRIES = 2**31
 # The CPU's kernel holds several whole points for each thread, so wider ones are left to torch.
 _FEW_OUTPUTS = 64
 
+# In float64: the mean, the epistemic variance, and the aleatoric one, which may be one number.
+type Parts = tuple[Tensor, Tensor, Tensor | float]
+
 
 class Moments:
     """Each is `[N, ...]`. `a + b` gives the moments of both sets of samples together."""
 
-    def __init__(self, table: Tensor, samples: int, dtype: torch.dtype) -> None:
-        self._table = table  # [N, 3, ...] in float64: mean, epistemic, aleatoric
+    def __init__(self, parts: Parts, samples: int, dtype: torch.dtype) -> None:
+        self._mean, self._epistemic, self._aleatoric = parts
         self._dtype = dtype
         self.samples = samples
 
     @property
     def mean(self) -> Tensor:
-        return self._table[:, 0].to(self._dtype, copy=True)
+        return self._mean.to(self._dtype, copy=True)
 
     @property
     def epistemic(self) -> Tensor:
         """The variance of the samples' means, dividing by T. More data can reduce it."""
-        return self._table[:, 1].to(self._dtype, copy=True)
+        return self._epistemic.to(self._dtype, copy=True)
 
     @property
     def aleatoric(self) -> Tensor:
         """The mean variance of the noise."""
-        return self._table[:, 2].to(self._dtype, copy=True)
+        return (torch.zeros_like(self._mean) + self._aleatoric).to(self._dtype)
 
     @property
     def variance(self) -> Tensor:
-        return (self._table[:, 1] + self._table[:, 2]).to(self._dtype)
+        return (self._epistemic + self._aleatoric).to(self._dtype)
 
     def interval(self, level: float = 0.95, *, noise: bool = True) -> tuple[Tensor, Tensor]:
         """The central interval of a Gaussian with these moments: for a new observation, or without
@@ -55,33 +59,35 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        if self._table.shape != other._table.shape:
+        if self._mean.shape != other._mean.shape:
             raise ValueError(
                 f"moments of shapes {list(self.mean.shape)} and {list(other.mean.shape)} "
                 "cannot be of the same points"
             )
         samples = self.samples + other.samples
-        share, gap = other.samples / samples, other._table - self._table
-        table = self._table + share * gap
-        table[:, 1] += share * (1 - share) * gap[:, 0] ** 2
-        return Moments(table, samples, torch.promote_types(self._dtype, other._dtype))
+        share, gap = other.samples / samples, other._mean - self._mean
+        parts = (
+            self._mean + share * gap,
+            self._epistemic.lerp(other._epistemic, share) + share * (1 - share) * gap**2,
+            self._aleatoric + share * (other._aleatoric - self._aleatoric),
+        )
+        return Moments(parts, samples, torch.promote_types(self._dtype, other._dtype))
 
     def __repr__(self) -> str:
         return f"Moments(mean={self.mean}, epistemic={self.epistemic}, aleatoric={self.aleatoric})"
 
 
-def tabulate(outputs: Outputs) -> Tensor:
+def summarise(outputs: Outputs) -> Parts:
     points, _, *rest = outputs.values.shape
-    table = torch.empty(3, points, *rest, dtype=torch.float64, device=outputs.home)
-    for rows in blocks(outputs.values, scale=64 if table.is_cpu else 4):
-        mean, variance, noise = (table if rows == slice(0, points) else table[:, rows]).unbind()
-        ops.moments(outputs.read(rows), mean, variance)
-        outputs.check(variance, rows)
-        if outputs.level is None:
-            noise.copy_(outputs.mean_noise(rows))
-        else:
-            noise.fill_(outputs.level)
-    return table.transpose(0, 1)
+    empty = partial(torch.empty, points, *rest, dtype=torch.float64, device=outputs.home)
+    mean, variance, noise = empty(), empty(), empty() if outputs.level is None else outputs.level
+    for rows in blocks(outputs.values, scale=64 if mean.is_cpu else 4):
+        some = (mean, variance) if rows == slice(0, points) else (mean[rows], variance[rows])
+        if not ops.moments(outputs.read(rows), *some):
+            outputs.check(some[1], rows)
+        if not isinstance(noise, float):
+            noise[rows] = outputs.mean_noise(rows)
+    return mean, variance, noise
 
 
 def moments(outputs: Any, noise: Any) -> Moments:
@@ -92,7 +98,7 @@ def moments(outputs: Any, noise: Any) -> Moments:
             "predicted", the last axis of `outputs` is a mean and a log-variance.
     """
     given = Outputs(outputs, noise, positive=False)
-    return Moments(tabulate(given), given.samples, given.dtype)
+    return Moments(summarise(given), given.samples, given.dtype)
 
 
 def _multiply(given: Outputs, rows: slice, out: Tensor) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from flashbald import checks, seeds
-from flashbald.either import descending
+from flashbald import checks, ops, seeds
 from flashbald.progress import bar
 from flashbald.regression.outputs import Outputs
 from flashbald.regression.posterior import TIE, Posterior, first_best, gains
@@ -119,7 +118,7 @@ def choose(
     if isinstance(method, BatchBALD) and len(given):
         posterior.start_from(Posterior(outputs, given))
     if isinstance(method, TopK):
-        scores, top = descending(posterior.gains(everyone()), batch_size)
+        scores, top = ops.descending(posterior.gains(everyone()), batch_size)
         return Batch(positions(top), scores.cpu(), _together(posterior, top), None)
 
     most = method.greedy_picks(batch_size, len(given)) if isinstance(method, BatchBALD) else 0

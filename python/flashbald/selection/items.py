@@ -109,7 +109,9 @@ def _scores(
         if block.is_cpu and block.dtype in DTYPES and kind != "log_probs":
             offsets = _offsets(block) if real is None else _offsets(block)[real]
             points = ops.Points(_points(block), offsets, kind == "probs")
-            scores, odd = ops.survey(points, method, block.itemsize == 8, sum_tolerance(block))
+            scores, odd = ops.survey(
+                points, method, block.itemsize == 8, sum_tolerance(block.dtype)
+            )
             if min(odd) == points.size:  # Otherwise the way below names the fault.
                 return as_tensor(scores)
         block, kind = _two_classes(block, kind), "logits" if kind == "logits" else "probs"
@@ -143,7 +145,7 @@ def score(
     values = by_label(predictions, head, class_axis)
     real = real_labels(mask, values)
     if kind is None:  # It is decided once, for the whole pool.
-        reach = sum_tolerance(values)
+        reach = sum_tolerance(values.dtype)
         pieces = (values[r] if mask is None else values[r][real[r]] for r in blocks(values))
         if not all(-reach <= x.amin() <= x.amax() <= 1 + reach for x in pieces if x.numel()):
             kind = "logits"

@@ -2,13 +2,14 @@
 
 __lazy_modules__ = ["torch"]
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from flashbald.arrays import plain
-from flashbald.either import Array, library
+from flashbald.either import Array
 
 KINDS = ("logits", "log_probs", "probs")
 
@@ -57,9 +58,10 @@ def check_kind(kind: str | None) -> None:
         raise ValueError(f"kind must be one of {', '.join(KINDS)} or None, not {kind!r}")
 
 
-def sum_tolerance(values: Array) -> float:
+@cache
+def sum_tolerance(dtype: Any) -> float:
     """How far probabilities of this type may stray from [0, 1], and their sums from 1."""
-    return max(2 * float(library(values).finfo(values.dtype).eps), 1e-4)
+    return max(2 * float((np if isinstance(dtype, np.dtype) else torch).finfo(dtype).eps), 1e-4)
 
 
 def fault(point: torch.Tensor, row: int, probabilities: bool, tolerance: float) -> ValueError:

@@ -12,7 +12,7 @@ from torch.utils.dlpack import from_dlpack
 
 import flashbald.formulas as formulas
 from flashbald import arrays, devices, ops
-from flashbald.either import Array, as_tensor, gathered, is_cpu, joined, moved, split
+from flashbald.either import Array, as_tensor, contiguous, is_cpu, joined, moved, split
 from flashbald.ops.tensors import DTYPES
 from flashbald.progress import bar
 from flashbald.selection.kinds import ambiguity, as_array, check_kind, fault, sum_tolerance
@@ -71,13 +71,13 @@ class Predictions:
         self._in_place = _readable(self._values, numpy)
         self.xp: Any = np if numpy else torch
         self.kind = kind
-        self._tolerance = sum_tolerance(self._values)
+        self._tolerance = sum_tolerance(self._values.dtype)
         size, self.samples, self.classes = map(int, self._values.shape)
         self._positions = rows if positions is None else positions
         self.precise = self._values.dtype.itemsize >= 8
-        self.device = self._values.device
-        if not numpy:
-            self.device = torch.device(self.device) if device is None else devices.resolve(device)
+        self.device = self._values.device if self._in_place is None else self._in_place.device
+        if not numpy and (device is not None or self._in_place is None):
+            self.device = devices.resolve(self.device if device is None else device)
         self.home = ops.home(self.device)
         if self._in_place is not None and self._in_place.device != self.device:
             whole = self._in_place
@@ -85,14 +85,18 @@ class Predictions:
             fits = whole.is_contiguous() and devices.has_room(self.device, whole.nbytes)
             self._in_place = whole.to(self.device) if fits else None
         self._size = size if rows is None else len(rows)
-        self._rows = None if rows is None or len(rows) == size else moved(rows, self.home)
+        self._rows = (
+            None if rows is None or len(rows) == size else contiguous(moved(rows, self.home))
+        )
         self.are_probabilities = kind in ("probs", None)
         if kind is None and self._size:
-            corner = self._values[0 if self._rows is None else int(self._rows[0]), :8, :32]
-            for row in corner.tolist():
-                if min(row) < -self._tolerance or max(row) > 1 + self._tolerance:
-                    self.are_probabilities = False
-                    break
+            self.are_probabilities = self._first().look_like_probabilities(self._tolerance)
+
+    def _first(self) -> ops.Points:
+        """Points on the CPU that start with ours."""
+        if self._in_place is not None and is_cpu(self.device):
+            return ops.Points(self._in_place, self._rows)
+        return ops.Points(moved(self.take(self.xp.arange(1, device=self.home)), "cpu"))
 
     def __len__(self) -> int:
         return self._size
@@ -142,7 +146,7 @@ class Predictions:
         """A copy of the points' values on the device, in a type that the kernels read."""
         rows = self._rows_of(points)
         if self._in_place is not None:
-            return gathered(self._in_place, rows)
+            return ops.Points(self._in_place, contiguous(rows)).taken()
         return self._copied(moved(rows, self._values.device))
 
     def _copied(self, rows: Any) -> Array:
@@ -185,9 +189,7 @@ class Predictions:
     def _piece(self, points: Array) -> ops.Points:
         if self._in_place is None:
             return ops.Points(self.take(points), None, self.are_probabilities)
-        rows = self._rows_of(points)
-        rows = np.ascontiguousarray(rows) if self.xp is np else rows.contiguous()
-        return ops.Points(self._in_place, rows, self.are_probabilities)
+        return ops.Points(self._in_place, contiguous(self._rows_of(points)), self.are_probabilities)
 
     def everyone(self) -> Array:
         return self.xp.arange(len(self), device=self.home)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flashbald import ops, seeds
-from flashbald.either import Array, Device, descending, highest, library, moved
+from flashbald.either import Array, Device, library, moved
 from flashbald.selection.epig import Targets
 from flashbald.selection.methods import EPIG, NEGLIGIBLE_SCORE, Sampling, Score, Softmax, SoftRank
 from flashbald.selection.predictions import Predictions
@@ -20,8 +20,6 @@ type Priority = Callable[[Array, Array | None], Array]
 
 # Up to this many values, scoring all points in float64 is faster than finding which need it.
 _FEW_VALUES = 2**17
-# Up to this many points, sorting all is faster than finding the highest.
-_FEW_POINTS = 1024
 
 
 class Scores(NamedTuple):
@@ -30,14 +28,13 @@ class Scores(NamedTuple):
     exact: Callable[[Array], Array]  # of some points
 
 
-def _exact(scores: Array, error: float = 0) -> Scores:
-    return Scores(scores, error, scores.__getitem__)
+def _exact(scores: Array) -> Scores:
+    return Scores(scores, 0, scores.__getitem__)
 
 
 def measure(pool: Predictions, score: Score, progress: bool) -> Scores:
     if isinstance(score, str) and len(pool) * pool.samples * pool.classes <= _FEW_VALUES:
-        error = pool.rounding(precise=True) if len(pool) > _FEW_POINTS else 0
-        return _exact(pool.survey(score, precise=True), error)
+        return _exact(pool.survey(score, precise=True))
     error = pool.rounding(precise=False)
     if not isinstance(score, EPIG):
         if score == "mean_std":  # Its variance cancels if the first sample is an outlier.
@@ -57,7 +54,7 @@ def contenders(
 ) -> tuple[Array | None, Array]:
     """Points that are not taken, in rising order, among which are the `count` of highest priority;
     None stands for all points. Then their exact scores."""
-    if not scores.error and not len(taken):
+    if not scores.error and not taken.shape[0]:
         return None, scores.rough
     xp = library(scores.rough)
     rough = xp.asarray(scores.rough, dtype=xp.float64, device=scores.rough.device)
@@ -65,7 +62,7 @@ def contenders(
     if len(taken):
         low[taken] = high[taken] = -math.inf
     count = min(count, len(rough) - len(taken))
-    (points,) = xp.where(high >= (highest(low, count) if count else math.inf))
+    (points,) = xp.where(high >= (ops.descending(low, count)[0][-1] if count else math.inf))
     return points, scores.exact(points)
 
 
@@ -75,12 +72,12 @@ def top_k(
     """The positions of highest priority, other than those `taken`, and their priorities. Ties go to
     the lowest position."""
     points, exact = contenders(scores, count, pool.points_at(taken), priority)
-    keys, order = descending(priority(exact, points), count)
+    keys, order = ops.descending(priority(exact, points), count)
     keys = moved(keys, "cpu")
     positions = pool.positions_of(order if points is None else points[order])
     if pool.shards.alone:
         return positions, keys
-    keys, order = descending(pool.shards.join(keys), count)
+    keys, order = ops.descending(pool.shards.join(keys), count)
     return pool.shards.join(positions)[order], keys
 
 
@@ -103,7 +100,7 @@ def log_weights(method: Sampling, scores: Array) -> Array:
     if isinstance(method, SoftRank):
         weights, size = xp.empty_like(scores), len(scores)
         ranks = xp.arange(1, size + 1, dtype=scores.dtype, device=scores.device)
-        weights[descending(scores, size)[1]] = ranks
+        weights[ops.descending(scores, size)[1]] = ranks
     else:
         weights = scores.clip(NEGLIGIBLE_SCORE)
     xp.log(weights, out=weights)

@@ -70,7 +70,7 @@ def select(
         numpy = by_score and isinstance(values, np.ndarray) and device is None and shards.alone
         known, rows, positions = checks.members("given", size, given, numpy), None, None
         if exclude is None and shards.alone:
-            checks.room(size, size - len(known), batch_size)
+            checks.room(size, size - known.shape[0], batch_size)
         else:
             positions = shards.own(checks.candidates(size, exclude, batch_size, known, numpy), span)
             rows = positions - span.start if span.start else positions

@@ -65,6 +65,8 @@ class Shards:
 
     def span(self, size: int) -> tuple[range, int]:
         """The positions of this rank's `size` points, and the size of the whole pool."""
+        if self.alone:
+            return range(size), size
         sizes = self.gather(size)
         start = sum(sizes[: self.rank])
         return range(start, start + size), sum(sizes)
