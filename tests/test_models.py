@@ -79,6 +79,45 @@ def test_a_replay_that_misses_work_gives_way_to_the_loop(monkeypatch):
     assert_equals_reference(Net(behind_torchs_back, body=mlp()), X)
 
 
+@pytest.mark.parametrize("masks", ["shared", "independent"])
+@pytest.mark.parametrize("chunk_size", [None, 1])
+def test_hidden_work_that_only_dropout_brings_out(monkeypatch, masks, chunk_size):
+    def forward(self, x):
+        h = F.dropout(x.sigmoid())
+        with torch._C._DisableTorchDispatch():  # as in an extension
+            h.clamp_(max=1)
+        return h + 1
+
+    monkeypatch.setattr(sampler, "close", discovery.close)
+    found = assert_equals_reference(Net(forward), X, masks=masks, chunk_size=chunk_size)
+    assert found.max() == 2
+
+
+@pytest.mark.parametrize("masks", ["shared", "independent"])
+def test_a_faithful_recording_takes_three_passes(masks):
+    def forward(self, x):
+        sizes.append(len(x))
+        return self.body(x.repeat_interleave(3, 0)).view(len(x), -1)
+
+    sizes, model = [], Net(forward, body=mlp())
+    fb.sample(model, X, 5, masks=masks, chunk_size=4)
+    fb.MCDropout(model, 5).draw(3)(X)
+    assert sizes == [2, 2, 3] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"chunk_size": 1}, {"masks": "independent"}])
+@pytest.mark.parametrize("traceable", [False, True])
+@pytest.mark.parametrize("points", [2, 3, 9])
+def test_dependence_on_the_batch_is_refused(points, traceable, options):
+    def forward(self, x):
+        return F.dropout((x - x.mean(0)).repeat(1, 9)) * (
+            1 if traceable else x.sum().item() * 0 + 1
+        )
+
+    with pytest.raises(ValueError, match="depends on the other points"):
+        fb.sample(Net(forward), X[:points], 4, seed=0, **options)
+
+
 @pytest.mark.parametrize(
     ("wrap", "output"),
     [

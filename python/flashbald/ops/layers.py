@@ -5,7 +5,7 @@ Tensors are float32, but on a GPU one linear layer may have half-precision input
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -53,7 +53,7 @@ class Slide(NamedTuple):
 type Shape = tuple[int, int, int]  # channels, height, width
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step:
     """One step of `conv_stack`; csrc/common/args.h describes the fields. Tensors are contiguous."""
 
@@ -71,6 +71,10 @@ class Step:
     scale: float = 1.0
     input_mask: int = -1
     output_mask: int = -1
+
+    def but(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, in a fifth of the time."""
+        return type(self)(**vars(self) | changes)
 
     def native(self, device: torch.device) -> Any:
         weight, bias, keep = (address(x, device) for x in (self.weight, self.bias, self.keep))

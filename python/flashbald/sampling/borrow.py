@@ -1,7 +1,7 @@
 """Runs a user's model in evaluation mode, and hands it back as it was."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -72,15 +72,17 @@ class Borrowed:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        parameters = list(model.parameters())
-        tensors = [*parameters, *model.buffers()]
+        every = list(model.modules())
+        parameters = [p for module in every for p in module._parameters.values() if p is not None]
+        buffers = [b for module in every for b in module._buffers.values() if b is not None]
+        tensors = parameters + buffers
         if any(map(nn.parameter.is_lazy, tensors)):
             raise ValueError("the model has lazy layers that have never run, so it is untrained")
         self.model = model
         self.modules = named_modules(model)
         self.stack: list[str] = []
         self.callers: dict[str, set[str]] = {}
-        self.stock = all(map(_is_stock, model.modules())) and all(
+        self.stock = all(map(_is_stock, every)) and all(
             type(t) in (torch.Tensor, nn.Parameter) for t in tensors
         )
         self.device = tensors[0].device if tensors else None
@@ -91,25 +93,20 @@ class Borrowed:
     @contextmanager
     def evaluating(self, added: Mapping[str, float]) -> Iterator[None]:
         """`added` gives rates of dropout to put before some modules."""
-        with ExitStack() as scope:
-            scope.enter_context(turns.modules(self.modules.values()))
-            scope.enter_context(torch.no_grad())
-            scope.enter_context(self.preserved())
-            # Autocast keeps cast weights: ours have no gradient, and earlier ones may be stale.
-            torch.clear_autocast_cache()
-            scope.callback(torch.clear_autocast_cache)
+        with turns.modules(self.modules.values()), torch.no_grad(), self.preserved():
             for path, module in self.modules.items():
-                enter = partial(self._enter, path)
-                self._undo.append(module.register_forward_pre_hook(enter, prepend=True).remove)
-                self._undo.append(module.register_forward_hook(self._leave).remove)
+                # Hooks would do, but take several times as long to add and to call.
+                vars(module)["_compiled_call_impl"] = partial(self._call, path, module)
+                if isinstance(module, ConcreteDropout):
+                    module.relaxed = False
             for path, p in self._targets(added).items():
                 hook = partial(_drop_input, p)
                 handle = self.modules[path].register_forward_pre_hook(hook, with_kwargs=True)
                 self._undo.append(handle.remove)
-            for module in self.modules.values():
-                if isinstance(module, ConcreteDropout):
-                    module.relaxed = False
             self.train_only(())
+            # Autocast keeps cast weights: ours have no gradient, and earlier ones may be stale.
+            torch.clear_autocast_cache()
+            self._undo.append(torch.clear_autocast_cache)
             yield
 
     def _targets(self, added: Mapping[str, float]) -> dict[str, float]:
@@ -127,29 +124,34 @@ class Borrowed:
     def train_only(self, paths: Collection[str]) -> None:
         for path, module in self.modules.items():
             if module.training != (path in paths):
-                module.training = path in paths
+                object.__setattr__(module, "training", path in paths)  # Module's own is slow.
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
         """Undoes whatever the model does to its attributes, buffers and parameters."""
         outer, self._undo = self._undo, []
+        tables = [vars(module) for module in self.modules.values()]
+        weights: list[torch.Tensor] = []
+        for module in self.modules.values():
+            if not self.stock or module._buffers:  # Otherwise it has no state but its mode.
+                tables += module._parameters, module._buffers
+                weights += (p for p in module._parameters.values() if p is not None)
+        saved, data = [dict(table) for table in tables], [weight.data for weight in weights]
         try:
             for module in self.modules.values():
-                if self.stock and not module._buffers:  # It has no state but its mode.
-                    self._undo.append(partial(vars(module).update, training=module.training))
-                    continue
-                for table in vars(module), module._parameters, module._buffers:
-                    self._undo.append(partial(_refill, table, dict(table)))
                 for name, buffer in module._buffers.items():
                     module._buffers[name] = None if buffer is None else buffer.clone()
-                for parameter in module._parameters.values():
-                    if parameter is not None:
-                        self._undo.append(partial(setattr, parameter, "data", parameter.data))
             yield
         finally:
             for undo in reversed(self._undo):
                 undo()
             self._undo = outer
+            for weight, values in zip(weights, data, strict=True):
+                weight.data = values
+            for table, entries in zip(tables, saved, strict=True):
+                if list(table) != list(entries):
+                    table.clear()
+                table.update(entries)
 
     def before_write(self, target: torch.Tensor) -> None:
         """Parameters are too large to copy up front, so one is saved when it is written to."""
@@ -158,17 +160,13 @@ class Borrowed:
             self._undo.append(partial(storage.copy_, storage.clone()))
             self._undo.append(partial(self._parameters.__setitem__, id(storage), parameter))
 
-    def _enter(self, path: str, module: nn.Module, args: Any) -> None:
+    def _call(self, path: str, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """After an exception, the stack shows where it came from."""
         self.callers.setdefault(path, set()).update(self.stack[-1:])
         self.stack.append(path)
-
-    def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
+        output = module._call_impl(*args, **kwargs)
         self.stack.pop()
-
-
-def _refill(table: dict[str, Any], saved: dict[str, Any]) -> None:
-    table.clear()
-    table.update(saved)
+        return output
 
 
 def _drop_input(

@@ -28,7 +28,7 @@ def map_columns(function: Callable[..., Any], value: Any, *others: Any) -> Any:
     if isinstance(value, (list, tuple)):
         items = [map_columns(function, *group) for group in zip(value, *others, strict=True)]
         return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {k: map_columns(function, v, *(o[k] for o in others)) for k, v in value.items()}
     return value
 
@@ -59,7 +59,7 @@ class Chunk:
     positions: Tensor  # of the points in the pool
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return self.positions.shape[0]
 
     @cached_property
     def columns(self) -> list[Any]:
@@ -72,14 +72,16 @@ class Chunk:
         def apply(column: Any) -> Any:
             return function(column) if isinstance(column, Tensor) else column
 
-        args, kwargs = map_columns(apply, (self.args, self.kwargs))
-        return type(self)(args, kwargs, self.positions)
+        return self._mapped(apply, self.positions)
 
     def take(self, rows: Tensor | list[int]) -> Self:
         """A copy of some points, with arrays as tensors."""
         index = torch.as_tensor(rows, device="cpu")
-        args, kwargs = map_columns(lambda column: _take(column, index), (self.args, self.kwargs))
-        return type(self)(args, kwargs, self.positions.index_select(0, index))
+        return self._mapped(lambda column: _take(column, index), self.positions[index])
+
+    def _mapped(self, function: Callable[[Any], Any], positions: Tensor) -> Self:
+        args = tuple([map_columns(function, x) for x in self.args])
+        return type(self)(args, self.kwargs and map_columns(function, self.kwargs), positions)
 
     def form(self) -> Any:
         """Equal for chunks that differ only in their points."""
@@ -115,10 +117,11 @@ def regroup(selections: Iterable[Selection], size: Callable[[Chunk], int]) -> It
         previous, form = form, batch.form()
         if held and form != previous:
             yield flush()
-        while len(rows):
+        done, count = 0, rows.shape[0]
+        while done < count:
             room = size(batch) - sum(map(len, held))
-            held.append(batch.take(rows[:room]))
-            rows = rows[room:]
+            held.append(batch.take(rows[done : done + room]))
+            done += room
             if len(held[-1]) == room:
                 yield flush()
     if held:

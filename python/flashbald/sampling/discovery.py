@@ -4,9 +4,10 @@ A training pass shows which calls are on, and at what rate. Sampling then runs i
 with those calls forced on, so that normalisation, layer-drop and auxiliary heads stay off.
 """
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -14,11 +15,22 @@ from torch import nn
 from flashbald.sampling import turns
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.graph import Graph, Untraceable, generalise, leaves
-from flashbald.sampling.intercept import WITH_DROPOUT, Handler, Pass, Runner, site_name
+from flashbald.sampling.intercept import WITH_DROPOUT, Handler, Looping, Pass, Runner, site_name
 from flashbald.sampling.record import Recorder, has_ragged_output, is_random
-from flashbald.sampling.site import Site, find_layout
+from flashbald.sampling.site import Masks, Site, find_layout
 
 Tensor = torch.Tensor
+
+
+class Witness(NamedTuple):
+    """What a real pass gave for the first two points, in one sample. A replay of other points that
+    gives the same is faithful, and shows that no point depends on its batch."""
+
+    output: Tensor
+    recheck: Callable[[], None]  # Without such a replay, this must test the batches instead.
+
+    def confirms(self, output: Tensor) -> bool:
+        return close(self.output, output)
 
 
 @dataclass
@@ -29,6 +41,7 @@ class Findings:
     output_axis: int
     point_bytes: int  # of the largest value in a pass
     by_point: bool  # whether rows cannot be traced back to points, so each must run alone
+    witness: Witness | None
 
     @property
     def varies(self) -> bool:
@@ -50,9 +63,10 @@ def close(a: Tensor, b: Tensor, tolerance: float = 1e-3) -> bool:
 
 
 class _Probe(Handler):
-    """One pass with dropout doing nothing, and what happened in it."""
+    """One pass, and what happened in it. By default its dropout does nothing."""
 
-    def __init__(self, runner: Runner, chunk: Chunk) -> None:
+    def __init__(self, runner: Runner, chunk: Chunk, dropping: Handler | None = None) -> None:
+        self._dropping = dropping or Handler()
         self.seen: dict[str, tuple[Site, Tensor]] = {}
         self.draws = self.largest = 0
         self.ragged = False
@@ -76,7 +90,7 @@ class _Probe(Handler):
 
     def drop(self, site: Site, x: Tensor, in_place: bool) -> Tensor:
         self.seen[site.name] = site, x.clone()
-        return super().drop(site, x, in_place)
+        return self._dropping.drop(site, x, in_place)
 
 
 class _Training(Handler):
@@ -189,6 +203,10 @@ def _output_axis(two: _Probe, three: _Probe) -> int:
             f"the model's output needs an axis with one entry for each point, but it has shape "
             f"{list(two.output.shape)} for 2 points and {list(three.output.shape)} for 3"
         )
+    return axis
+
+
+def _check_batches(two: _Probe, three: _Probe, axis: int) -> None:
     first, twin = two.output.unbind(axis)
     if (
         not two.draws
@@ -200,7 +218,6 @@ def _output_axis(two: _Probe, three: _Probe) -> int:
             "first axis is points, so a sequence-first model must transpose its input, and "
             "BatchNorm needs running statistics"
         )
-    return axis
 
 
 def _no_dropout(runner: Runner, probe: _Probe) -> ValueError:
@@ -216,14 +233,32 @@ def _no_dropout(runner: Runner, probe: _Probe) -> ValueError:
     )
 
 
-def discover(runner: Runner, points: Chunk, shared: bool) -> Findings:
-    """Fills in `runner.knowledge`, from the first and last of `points`."""
+def _dropping(two: _Probe, masks: Masks) -> Handler:
+    """For three points, before the layouts are known."""
+
+    def apply(site: Site, x: Tensor) -> Tensor:
+        if site.name not in two.seen:
+            return x
+        layout = find_layout(two.seen[site.name][1], x.shape[1:])
+        return masks.apply(replace(site, layout=layout), x)
+
+    return Looping(apply)
+
+
+def discover(
+    runner: Runner, points: Chunk, shared: bool, masks: Callable[[Tensor], Masks] | None
+) -> Findings:
+    """Fills in `runner.knowledge`, from the first and last of `points`. For a witness, `masks`
+    gives those of one sample at some positions."""
     pair = points.take([0, 0])
     if runner.stock:
         two = _Probe(runner, pair)
     else:
         two = _open_gates(runner, pair, *_learn_rates(runner, pair))
-    three = _Probe(runner, points.take([0, len(points) - 1, len(points) - 1]))
+    trio = points.take([0, len(points) - 1, len(points) - 1])
+    # If a pass can be recorded, dropout changes nothing in it but values.
+    dropping = _dropping(two, masks(trio.positions)) if masks and two.graph else None
+    three = _Probe(runner, trio, dropping)
     calls = runner.knowledge.rates | two.calls
     runner.settings.check_names([site_name(p, i) for p, c in calls.items() for i in range(len(c))])
 
@@ -239,11 +274,22 @@ def discover(runner: Runner, points: Chunk, shared: bool) -> Findings:
         if path not in two.callers
     )
     mixed = any(layout.merged or layout.axis is None for layout in layouts.values())
+    graph = generalise(two.graph, three.graph) if two.graph and three.graph else None
+    axis, witness = _output_axis(two, three), None
+
+    def recheck() -> None:
+        _check_batches(two, _Probe(runner, trio) if dropping else three, axis)
+
+    if dropping and graph:
+        witness = Witness(three.output.narrow(axis, 0, 2).clone(), recheck)
+    else:
+        recheck()
     return Findings(
         sites,
         None if sites or unreached else _no_dropout(runner, two),
-        generalise(two.graph, three.graph) if two.graph and three.graph else None,
-        _output_axis(two, three),
+        graph,
+        axis,
         max(1, three.largest - two.largest, three.largest // 12),
         two.ragged and (mixed or unreached or not shared),
+        witness,
     )

@@ -61,7 +61,7 @@ class Job:
             return
         model = Borrowed(self.models[0])
         with model.evaluating(self.settings.added):
-            sampler = Sampler(Runner(model, self.settings), *plan)
+            sampler = Sampler(Runner(model, self.settings), *plan, self.only or 0)
             if sampler.findings.lack:
                 raise sampler.findings.lack
             yield sampler, regroup(chain([first], batches), sampler.chunk_size)
@@ -88,6 +88,9 @@ class Job:
                 samples = samples[self.only : self.only + 1]
             for chunk in chunks:
                 part = digest(sampler.run(chunk, samples), chunk.positions)
+                if len(chunk) == pool.wanted:
+                    out, positions, done = part.contiguous(), chunk.positions, len(chunk)
+                    continue
                 if out is None:
                     out = part.new_empty(0, *part.shape[1:])
                 if part.shape[1:] != out.shape[1:]:

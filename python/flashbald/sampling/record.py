@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from flashbald.sampling.graph import Graph, Node, Untraceable, leaves, map_leaves
 from flashbald.sampling.intercept import WITH_DROPOUT, Handler
@@ -61,8 +60,8 @@ class Recorder(Handler):
         self._inner = inner
         self._nodes: list[Node] = []
         self._fault: str | None = None
-        # Each followed tensor's node, with the number of writes that its memory had then had.
-        self._bound = WeakIdKeyDictionary()
+        # By id: each followed tensor, its node, and the writes that its memory had then had.
+        self._bound: dict[int, tuple[weakref.ref[Tensor], Node, int]] = {}
         self._writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._constants: dict[int, list[Tensor]] = {}  # by the id of their memory
         self._inputs = [self._bind(x, Node(None)) for x in inputs]
@@ -81,7 +80,7 @@ class Recorder(Handler):
             return self._inner.operate(operator, args, kwargs)
         if is_random(operator):
             self._fault = f"the model draws random numbers of its own ({operator})"
-        tensors = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
+        tensors = [x for x in leaves((args, kwargs) if kwargs else args) if isinstance(x, Tensor)]
         if any(x.layout != torch.strided or x.is_nested for x in tensors):
             self._fault = "the model uses sparse or nested tensors"
             return self._inner.operate(operator, args, kwargs)
@@ -119,7 +118,7 @@ class Recorder(Handler):
             self._fault = self._fault or "the model takes values that vary out of torch"
 
     def _node(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
-        node = Node(operator, *map_leaves(self._lookup, (args, kwargs)))
+        node = Node(operator, map_leaves(self._lookup, args), map_leaves(self._lookup, kwargs))
         node.sampled = any(source.sampled for source in node.sources())
         return node
 
@@ -131,8 +130,8 @@ class Recorder(Handler):
             constant = aten.alias.default(x)  # Ours to point elsewhere if the model overwrites x.
             self._constants.setdefault(id(storage), []).append(constant)
             return constant
-        node, writes = self._bound.get(x, (None, None))
-        if writes != self._writes[storage]:
+        tensor, node, writes = self._bound.get(id(x), (None, None, None))
+        if tensor is None or tensor() is not x or writes != self._writes[storage]:
             self._fault = "the model writes to a tensor through a view of it"
         return node
 
@@ -167,5 +166,5 @@ class Recorder(Handler):
 
     def _bind(self, x: Tensor, node: Node) -> Node:
         node.shape, node.dtype, node.device = tuple(x.shape), x.dtype, x.device
-        self._bound[x] = node, self._writes.setdefault(x.untyped_storage(), 0)
+        self._bound[id(x)] = weakref.ref(x), node, self._writes.setdefault(x.untyped_storage(), 0)
         return node

@@ -5,6 +5,7 @@
 3. fused: a replay in which chains of layers and dropout are single kernels.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -46,6 +47,7 @@ class Sampler:
         example: some points to probe the model with.
         reference: a source of masks to use, in a plain loop, instead of the kernels.
         wanted: how many points there will be, if that is known.
+        first: the sample that runs are likely to start with.
 
     Attributes:
         looping: why the model runs at level 1, if it does.
@@ -61,16 +63,18 @@ class Sampler:
         shared: bool,
         reference: MaskSource | None,
         wanted: int | None,
+        first: int = 0,
     ) -> None:
         self._runner = runner
         self.samples = samples
         self._shared = shared
         self._masks = partial(Masks, seed, shared, source=reference or ops.keep_mask)
         self._cast = False
-        self.findings = self._discover(example)
+        self._checked = runner.stock or bool(reference)
+        masks = None if self._checked else partial(self._masks, range(first, first + 1))
+        self.findings = self._discover(example, masks)
         self.looping = "this is the reference" if reference else None
         self.obstacles: dict[str, str] = {}
-        self._checked = runner.stock
         example = self._place(example)
         self._form, self._width = example.form(), example.width()
         on_cpu = all(x.is_cpu for x in example.tensors())
@@ -97,9 +101,9 @@ class Sampler:
             )
         return self._run(chunk, samples)
 
-    def _discover(self, example: Chunk) -> Findings:
+    def _discover(self, example: Chunk, masks: Callable[[Tensor], Masks] | None) -> Findings:
         try:
-            return discover(self._runner, self._place(example), self._shared)
+            return discover(self._runner, self._place(example), self._shared, masks)
         except RuntimeError:
             # Inputs are cast only if the model refuses them, as it may want their precision.
             types = {x.dtype for x in example.tensors() if x.is_floating_point()}
@@ -110,7 +114,7 @@ class Sampler:
             ):
                 raise
         self._cast = True
-        return self._discover(example)
+        return self._discover(example, masks)
 
     def _place(self, chunk: Chunk) -> Chunk:
         model = self._runner.model
@@ -155,8 +159,9 @@ class Sampler:
         if not self.looping:
             try:
                 out = self._replay(chunk, samples)
-                self._check(chunk, out, samples[-1])
+                self._check(chunk, out, samples)
             except Untraceable as obstacle:
+                self._dismiss_witness()
                 if self._general:  # A recording of each chunk may still do.
                     self._general = None
                     return self._run(chunk, samples)
@@ -190,10 +195,20 @@ class Sampler:
             replay.run([], self._masks(samples[1:], chunk.positions), out[1:])
         return out
 
-    def _check(self, chunk: Chunk, out: Tensor, last: int) -> None:
+    def _dismiss_witness(self) -> None:
+        witness, self.findings.witness = self.findings.witness, None
+        if witness:
+            witness.recheck()
+
+    def _check(self, chunk: Chunk, out: Tensor, samples: range) -> None:
         """A recording misses what bypasses torch, so the first one is held against a real pass."""
-        if not self._checked:
-            real = self._pass(chunk.take([0, 1]), last)
-            if not close(real, out[-1].narrow(self.findings.output_axis, 0, 2)):
+        if self._checked:
+            return
+        pairs = out.narrow(1 + self.findings.output_axis, 0, 2)
+        if self.findings.witness and self.findings.witness.confirms(pairs[0]):
+            self.findings.witness = None
+        else:
+            self._dismiss_witness()
+            if not close(self._pass(chunk.take([0, 1]), samples[-1]), pairs[-1]):
                 raise Untraceable("a replay differs from a real pass, so work bypasses torch")
-            self._checked = True
+        self._checked = True

@@ -1,7 +1,6 @@
 """A run of layers and dropout that one operator computes."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from typing import Self
 
 import torch
@@ -43,12 +42,12 @@ class ConvStack(Stack):
 
     def _run(self, x: Tensor, masks: Masks) -> Tensor:
         if not masks.shared:
-            unskipped = [replace(s, input_mask=-1, output_mask=-1) for s in self.steps]
-            steps = [replace(s, key=masks.key(s.site)) if s.site else s for s in unskipped]
+            unskipped = [s.but(input_mask=-1, output_mask=-1) for s in self.steps]
+            steps = [s.but(key=masks.key(s.site)) if s.site else s for s in unskipped]
             return layers.conv_stack(x, steps, masks.samples, masks.positions, self.channels_last)
         points = len(masks.positions)
         steps = [
-            replace(s, keep=masks.keep(s.site, (points, *s.site_shape), x.device).contiguous())
+            s.but(keep=masks.keep(s.site, (points, *s.site_shape), x.device).contiguous())
             if s.site
             else s
             for s in self.steps
@@ -74,7 +73,7 @@ class LinearStack(Stack):
             return [rest.pop(0)] if rest and rest[0].kind in kinds else []
 
         # It runs as a stack of its own, which has no mask for it to refer to.
-        prologue, groups = [replace(step, output_mask=-1) for step in take("activate")], []
+        prologue, groups = [step.but(output_mask=-1) for step in take("activate")], []
         while rest:
             group = take("mask") + (linear := take("convolve")) + take("activate")
             if not linear:

@@ -1,7 +1,7 @@
 """Translates recorded operations into the steps of a fused stack, and puts those in order."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ _POOLS = ("max_pool", "average_pool")
 _RISING = ("clamp", "leaky", "elu", "sigmoid", "tanh")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step(layers.Step):
     site: Site | None = None
     site_shape: tuple[int, ...] = ()  # of one point, as the model had it
@@ -134,14 +134,14 @@ def _rewrite(first: Step, second: Step) -> list[Step] | None:
     if first.kind == "convolve" and second.kind == "affine":
         assert first.weight is not None and first.bias is not None and second.weight is not None
         weight = first.weight * second.weight.view(-1, *[1] * (first.weight.ndim - 1))
-        return [replace(first, weight=weight, bias=first.bias * second.weight + second.bias)]  # type: ignore[operator]
+        return [first.but(weight=weight, bias=first.bias * second.weight + second.bias)]  # type: ignore[operator]
     if first.kind == "mask" and second.kind == "activate" and _keeps_zero(f := second.activation):
         # f(mask * scale * x) = mask * f(scale * x)
-        scaled = replace(second, activation=f._replace(scale=f.scale * first.scale))
-        return [scaled, replace(first, scale=1.0)]
+        scaled = second.but(activation=f._replace(scale=f.scale * first.scale))
+        return [scaled, first.but(scale=1.0)]
     rises = first.kind == "activate" and first.activation.curve in _RISING
     if (first.by_channel and second.kind in _POOLS) or (rises and second.kind == "max_pool"):
-        return [second, replace(first, before=second.after, after=second.after)]
+        return [second, first.but(before=second.after, after=second.after)]
     return None
 
 
@@ -169,8 +169,7 @@ def arrange(steps: list[Step]) -> list[Step]:
         if step.kind != "mask":
             after = _output_mask(steps[i + 1 :])
             masked = i and steps[i - 1].kind == "mask" and step.kind in ("convolve", *_POOLS)
-            steps[i] = replace(
-                step,
+            steps[i] = step.but(
                 input_mask=i - 1 if masked else -1,
                 output_mask=-1 if after is None else i + 1 + after,
             )
