@@ -85,6 +85,12 @@ def test_a_far_target_has_a_finite_likelihood():
     assert float(found) == pytest.approx(-5e5 - math.log(2 * math.sqrt(2 * math.pi)))
 
 
+def test_a_likelihood_past_float64_is_minus_infinity():
+    outputs = torch.tensor([[1e200, -1e200], [1e200, 0]], dtype=torch.float64)
+    expected = torch.tensor([-math.inf, -math.log(8 * math.pi) / 2], dtype=torch.float64)
+    assert_close(regression.log_likelihood(outputs, [0, 0], 1.0), expected)
+
+
 def test_intervals():
     moments = regression.moments(torch.tensor([[-2.0, 4.0]]), 16)
     assert_close(torch.cat(moments.interval(0.95)), 1 + 5 * torch.tensor([-1.959964, 1.959964]))

@@ -65,12 +65,9 @@ def calibration_error(
     from torchmetrics.functional.classification import binary_calibration_error
 
     sure, right = confidence(predictions, labels, kind=kind)
-    # It would put a confidence of exactly 1 in a bin of its own.
-    return float(
-        binary_calibration_error(
-            sure.clamp_max(1 - 1e-12), right.long(), checks.count("bins", bins)
-        )
-    )
+    sure = sure.clamp_max(1 - 1e-12)  # It would put a confidence of exactly 1 in a bin of its own.
+    bins = checks.count("bins", bins)
+    return float(binary_calibration_error(sure, right.long(), bins, validate_args=False))
 
 
 def rejection(predictions: Any, labels: Any, scores: Any, *, kind: str | None = None) -> Rejection:

@@ -131,6 +131,13 @@ def covariance(outputs: Any, noise: Any) -> Tensor:
     return out
 
 
+def _log_sum(logs: Tensor, dtype: torch.dtype) -> Tensor:
+    """`logs.logsumexp(1)`, which it overwrites. Only the exponentials are in `dtype`."""
+    top = logs.amax(1)
+    gaps = logs.sub_(top.nan_to_num()[:, None]).to(dtype)
+    return top + gaps.clamp_min_(-80).exp_().sum(1).log_()  # An underflow would be slow.
+
+
 def log_likelihood(outputs: Any, targets: Any, noise: Any) -> Tensor:
     """`[N]`: the log of the mean, over samples, of each point's density at all of its targets."""
     given = Outputs(outputs, noise, positive=True)
@@ -148,5 +155,5 @@ def log_likelihood(outputs: Any, targets: Any, noise: Any) -> Tensor:
             constant = given.width * math.log(2 * math.pi * given.level) / 2
         terms = terms.reshape(len(terms), samples, -1)
         densities = (terms.sum(2) if given.width > 1 else terms[..., 0]).div_(-2 * scale)
-        out[rows] = densities.logsumexp(1) - (math.log(samples) + constant)
+        out[rows] = _log_sum(densities, given.dtype) - (math.log(samples) + constant)
     return out
