@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,15 @@ def test_threads_get_the_same_answers_and_leave_no_trace():
         assert list(threads.map(job, models)) == list(map(job, models))
     assert global_state() == before
     assert shared.training and not shared._forward_pre_hooks
+
+
+def test_threads_never_see_a_shared_model_half_restored(request):
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)
+    model = head()
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda _: fb.sample(model, X[:2], 2, seed=0), range(200)))
+    assert all(one.equal(found[0]) for one in found)
 
 
 def test_sampling_does_not_rewind_numbers_that_another_thread_draws():

@@ -97,7 +97,7 @@ def test_hidden_work_that_only_dropout_brings_out(monkeypatch, masks, chunk_size
 def test_a_faithful_recording_takes_three_passes(masks):
     def forward(self, x):
         sizes.append(len(x))
-        return self.body(x.repeat_interleave(3, 0)).view(len(x), -1)
+        return self.body(x.expand(3, -1, -1)).sum(0)
 
     sizes, model = [], Net(forward, body=mlp())
     fb.sample(model, X, 5, masks=masks, chunk_size=4)
@@ -342,3 +342,30 @@ def test_a_pool_with_channels_last_keeps_them_last():
     pool = torch.randn(5, 3, 4, 4).to(memory_format=torch.channels_last)
     expected = fb.sample(nn.Dropout(), pool.permute(0, 2, 3, 1).flatten(1), 3, seed=0)
     assert_close(fb.sample(Viewer(), pool, 3, seed=0), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: x + self.norm(x) * F.dropout(torch.ones_like(x[:, :1])),
+        lambda self, x: F.dropout(x / x.abs().max()),
+    ],
+)
+def test_no_mask_or_pool_hides_a_dependence_on_the_batch(forward, seed):
+    model = Net(forward, norm=nn.BatchNorm1d(6, track_running_stats=False))
+    pool = X.index_fill(0, torch.tensor(1), 9)
+    with pytest.raises(ValueError, match="depends on the other points"):
+        fb.sample(model, pool, 4, seed=seed)
+
+
+def test_a_model_may_reorder_its_points():
+    model = Net(lambda self, x: self.body(x.flip(0)).flip(0), body=mlp())
+    assert_equals_reference(model, X)
+
+
+def test_a_part_under_data_parallel_runs_on_one_device():
+    part = nn.DataParallel(mlp())
+    part.device_ids = [0, 1]
+    assert levels(nn.Sequential(part), X).keys() == {"0.module.2"}
+    assert part.device_ids == [0, 1]

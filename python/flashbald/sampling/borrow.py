@@ -99,6 +99,8 @@ class Borrowed:
                 vars(module)["_compiled_call_impl"] = partial(self._call, path, module)
                 if isinstance(module, ConcreteDropout):
                     module.relaxed = False
+                elif isinstance(module, nn.DataParallel):  # Its threads would be out of our sight.
+                    module.device_ids = []
             for path, p in self._targets(added).items():
                 hook = partial(_drop_input, p)
                 handle = self.modules[path].register_forward_pre_hook(hook, with_kwargs=True)
@@ -149,9 +151,7 @@ class Borrowed:
             for weight, values in zip(weights, data, strict=True):
                 weight.data = values
             for table, entries in zip(tables, saved, strict=True):
-                if list(table) != list(entries):
-                    table.clear()
-                table.update(entries)
+                _refill(table, entries)
 
     def before_write(self, target: torch.Tensor) -> None:
         """Parameters are too large to copy up front, so one is saved when it is written to."""
@@ -167,6 +167,15 @@ class Borrowed:
         output = module._call_impl(*args, **kwargs)
         self.stack.pop()
         return output
+
+
+def _refill(table: dict[str, Any], saved: dict[str, Any]) -> None:
+    """What the model left in place never goes missing, as another thread may be reading it."""
+    for name in table.keys() - saved.keys():
+        del table[name]
+    if list(table) != list(saved):
+        table.clear()
+    table.update(saved)
 
 
 def _drop_input(

@@ -7,7 +7,7 @@ with those calls forced on, so that normalisation, layer-drop and auxiliary head
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -17,20 +17,9 @@ from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.graph import Graph, Untraceable, generalise, leaves
 from flashbald.sampling.intercept import WITH_DROPOUT, Handler, Looping, Pass, Runner, site_name
 from flashbald.sampling.record import Recorder, has_ragged_output, is_random
-from flashbald.sampling.site import Masks, Site, find_layout
+from flashbald.sampling.site import Layout, Masks, Site, find_layout
 
 Tensor = torch.Tensor
-
-
-class Witness(NamedTuple):
-    """What a real pass gave for the first two points, in one sample. A replay of other points that
-    gives the same is faithful, and shows that no point depends on its batch."""
-
-    output: Tensor
-    recheck: Callable[[], None]  # Without such a replay, this must test the batches instead.
-
-    def confirms(self, output: Tensor) -> bool:
-        return close(self.output, output)
 
 
 @dataclass
@@ -41,7 +30,11 @@ class Findings:
     output_axis: int
     point_bytes: int  # of the largest value in a pass
     by_point: bool  # whether rows cannot be traced back to points, so each must run alone
-    witness: Witness | None
+    witness: Tensor | None  # what a real pass with dropout may have given for the second point
+
+    def confirm(self, output: Tensor) -> bool:
+        """Whether the witness agrees with an output for the first points."""
+        return self.witness is not None and close(self.witness, output.select(self.output_axis, 1))
 
     @property
     def varies(self) -> bool:
@@ -206,18 +199,10 @@ def _output_axis(two: _Probe, three: _Probe) -> int:
     return axis
 
 
-def _check_batches(two: _Probe, three: _Probe, axis: int) -> None:
+def _mixes_points(two: _Probe, three: _Probe, axis: int) -> bool:
     first, twin = two.output.unbind(axis)
-    if (
-        not two.draws
-        and close(first, twin)
-        and not close(first, three.output.select(axis, 0), 0.05)
-    ):
-        raise ValueError(
-            "the model's output for a point depends on the other points in its batch. The pool's "
-            "first axis is points, so a sequence-first model must transpose its input, and "
-            "BatchNorm needs running statistics"
-        )
+    same = not two.draws and close(first, twin)
+    return same and not close(first, three.output.select(axis, 0), 0.05)
 
 
 def _no_dropout(runner: Runner, probe: _Probe) -> ValueError:
@@ -233,14 +218,17 @@ def _no_dropout(runner: Runner, probe: _Probe) -> ValueError:
     )
 
 
-def _dropping(two: _Probe, masks: Masks) -> Handler:
-    """For three points, before the layouts are known."""
+def _dropping_the_third(two: _Probe, masks: Masks) -> Handler:
+    """Dropout on the last of three points, wherever they have an axis to themselves."""
 
     def apply(site: Site, x: Tensor) -> Tensor:
-        if site.name not in two.seen:
-            return x
-        layout = find_layout(two.seen[site.name][1], x.shape[1:])
-        return masks.apply(replace(site, layout=layout), x)
+        seen = two.seen.get(site.name)
+        layout = find_layout(seen[1], x.shape[1:]) if seen else Layout(None)
+        if layout.axis is None or x.shape[1:][layout.axis :][:1] != (3,):
+            return x.clone()
+        dropped, axis = masks.apply(replace(site, layout=layout), x), 1 + layout.axis
+        dropped.narrow(axis, 0, 2).copy_(x.narrow(axis, 0, 2))
+        return dropped
 
     return Looping(apply)
 
@@ -257,7 +245,7 @@ def discover(
         two = _open_gates(runner, pair, *_learn_rates(runner, pair))
     trio = points.take([0, len(points) - 1, len(points) - 1])
     # If a pass can be recorded, dropout changes nothing in it but values.
-    dropping = _dropping(two, masks(trio.positions)) if masks and two.graph else None
+    dropping = _dropping_the_third(two, masks(trio.positions)) if masks and two.graph else None
     three = _Probe(runner, trio, dropping)
     calls = runner.knowledge.rates | two.calls
     runner.settings.check_names([site_name(p, i) for p, c in calls.items() for i in range(len(c))])
@@ -274,22 +262,22 @@ def discover(
         if path not in two.callers
     )
     mixed = any(layout.merged or layout.axis is None for layout in layouts.values())
-    graph = generalise(two.graph, three.graph) if two.graph and three.graph else None
-    axis, witness = _output_axis(two, three), None
-
-    def recheck() -> None:
-        _check_batches(two, _Probe(runner, trio) if dropping else three, axis)
-
-    if dropping and graph:
-        witness = Witness(three.output.narrow(axis, 0, 2).clone(), recheck)
-    else:
-        recheck()
+    axis = _output_axis(two, three)
+    # A model that reorders its points would have had dropout on the first.
+    if _mixes_points(two, three, axis) and (
+        not dropping or _mixes_points(two, _Probe(runner, trio), axis)
+    ):
+        raise ValueError(
+            "the model's output for a point depends on the other points in its batch. The pool's "
+            "first axis is points, so a sequence-first model must transpose its input, and "
+            "BatchNorm needs running statistics"
+        )
     return Findings(
         sites,
         None if sites or unreached else _no_dropout(runner, two),
-        graph,
+        generalise(two.graph, three.graph) if two.graph and three.graph else None,
         axis,
         max(1, three.largest - two.largest, three.largest // 12),
         two.ragged and (mixed or unreached or not shared),
-        witness,
+        three.output.select(axis, 2).clone() if dropping else None,
     )

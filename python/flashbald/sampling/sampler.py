@@ -159,9 +159,8 @@ class Sampler:
         if not self.looping:
             try:
                 out = self._replay(chunk, samples)
-                self._check(chunk, out, samples)
+                self._check(chunk, out, samples[-1])
             except Untraceable as obstacle:
-                self._dismiss_witness()
                 if self._general:  # A recording of each chunk may still do.
                     self._general = None
                     return self._run(chunk, samples)
@@ -195,20 +194,11 @@ class Sampler:
             replay.run([], self._masks(samples[1:], chunk.positions), out[1:])
         return out
 
-    def _dismiss_witness(self) -> None:
-        witness, self.findings.witness = self.findings.witness, None
-        if witness:
-            witness.recheck()
-
-    def _check(self, chunk: Chunk, out: Tensor, samples: range) -> None:
+    def _check(self, chunk: Chunk, out: Tensor, last: int) -> None:
         """A recording misses what bypasses torch, so the first one is held against a real pass."""
-        if self._checked:
-            return
-        pairs = out.narrow(1 + self.findings.output_axis, 0, 2)
-        if self.findings.witness and self.findings.witness.confirms(pairs[0]):
-            self.findings.witness = None
-        else:
-            self._dismiss_witness()
-            if not close(self._pass(chunk.take([0, 1]), samples[-1]), pairs[-1]):
+        # In a chunk's own recording, the first sample is no replay.
+        if not (self._checked or (self._general and self.findings.confirm(out[0]))):
+            real = self._pass(chunk.take([0, 1]), last)
+            if not close(real, out[-1].narrow(self.findings.output_axis, 0, 2)):
                 raise Untraceable("a replay differs from a real pass, so work bypasses torch")
         self._checked = True
