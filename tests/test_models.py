@@ -369,3 +369,12 @@ def test_a_part_under_data_parallel_runs_on_one_device():
     part.device_ids = [0, 1]
     assert levels(nn.Sequential(part), X).keys() == {"0.module.2"}
     assert part.device_ids == [0, 1]
+
+
+def test_a_replica_of_a_layer_uses_its_own_weights():
+    def forward(self, x):
+        replica = self.layer._replicate_for_data_parallel()
+        replica.weight, replica.bias = torch.zeros(3, 6), torch.ones(3)
+        return F.dropout(replica(x))
+
+    assert fb.sample(Net(forward, layer=nn.Linear(6, 3)), X, 9, seed=0).unique().tolist() == [0, 2]

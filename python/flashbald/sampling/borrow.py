@@ -95,8 +95,9 @@ class Borrowed:
         """`added` gives rates of dropout to put before some modules."""
         with turns.modules(self.modules.values()), torch.no_grad(), self.preserved():
             for path, module in self.modules.items():
-                # Hooks would do, but take several times as long to add and to call.
-                vars(module)["_compiled_call_impl"] = partial(self._call, path, module)
+                enter = partial(self._enter, path)
+                self._undo.append(module.register_forward_pre_hook(enter, prepend=True).remove)
+                self._undo.append(module.register_forward_hook(self._leave).remove)
                 if isinstance(module, ConcreteDropout):
                     module.relaxed = False
                 elif isinstance(module, nn.DataParallel):  # Its threads would be out of our sight.
@@ -160,13 +161,12 @@ class Borrowed:
             self._undo.append(partial(storage.copy_, storage.clone()))
             self._undo.append(partial(self._parameters.__setitem__, id(storage), parameter))
 
-    def _call(self, path: str, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        """After an exception, the stack shows where it came from."""
+    def _enter(self, path: str, module: nn.Module, args: Any) -> None:
         self.callers.setdefault(path, set()).update(self.stack[-1:])
         self.stack.append(path)
-        output = module._call_impl(*args, **kwargs)
+
+    def _leave(self, module: nn.Module, args: Any, output: Any) -> None:
         self.stack.pop()
-        return output
 
 
 def _refill(table: dict[str, Any], saved: dict[str, Any]) -> None:
