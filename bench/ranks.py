@@ -33,7 +33,7 @@ def timed(into: list[float], run: Callable[[], fb.Batch | None]) -> fb.Batch | N
 
 for name, (call, pool) in calls.items():
     half = partial(call, pool.tensor_split(ranks)[rank], 10, seed=0)
-    for _ in range(3):
+    for _ in range(7):
         together = timed(times[name][0], partial(half, group=dist.group.WORLD))
         alone = timed(times[name][1], type(None) if rank else partial(call, pool, 10, seed=0))
         assert rank or alone.indices.equal(together.indices)

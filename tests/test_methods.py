@@ -124,3 +124,15 @@ def test_regression_goes_on_from_given_points(shape):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         fb.select(ensemble(10, 4, 3), 2, **options())
+
+
+@pytest.mark.parametrize("module", [fb, reference])
+def test_only_methods_that_need_a_seed_draw_one(module):
+    pool, before = ensemble(30, 9, 4), torch.get_rng_state()
+    found, expected = (module.select(pool, 9, method="bald", seed=seed) for seed in (None, 0))
+    assert found.information == expected.information
+    assert torch.get_rng_state().equal(before)
+    drawn = module.select(pool, 9, method="power").indices
+    torch.set_rng_state(before)
+    seed = int(torch.randint(2**63 - 1, ()))
+    assert module.select(pool, 9, method="power", seed=seed).indices.equal(drawn)

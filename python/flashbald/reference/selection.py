@@ -84,7 +84,8 @@ def select(
     device: torch.device | str | None = None,
     progress: bool = False,
 ) -> Batch:
-    array, method, seed = as_array(predictions), methods.resolve(method), seeds.resolve(seed)
+    array, method = as_array(predictions), methods.resolve(method)
+    seed = methods.seed_for(method, seed)
     batch_size = checks.count("batch_size", batch_size)
     positions = checks.candidates(len(array), exclude, batch_size, given)
     known = torch.searchsorted(positions, checks.members("given", len(array), given)).tolist()

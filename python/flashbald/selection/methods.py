@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from flashbald import checks
+from flashbald import checks, seeds
 
 SCORE_NAMES = ("bald", "entropy", "expected_entropy", "variation_ratio", "mean_std", "margin")
 
@@ -117,6 +117,11 @@ def resolve(method: Choice) -> Method:
         f"method must be one of {', '.join(METHOD_NAMES)}, or a BatchBALD, Power, Softmax, "
         f"SoftRank or EPIG object, not {method!r}"
     )
+
+
+def seed_for(method: Method, seed: int | None) -> int:
+    """Top-k picks need no random number, so they leave torch's generator alone."""
+    return 0 if seed is None and isinstance(method, TopK) else seeds.resolve(seed)
 
 
 def ranking(method: Method) -> Sampling | TopK:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 import flashbald.formulas as formulas
-from flashbald import checks, seeds
+from flashbald import checks
 from flashbald.either import Array, as_tensor
 from flashbald.progress import bar
 from flashbald.selection import methods
@@ -51,7 +51,7 @@ def select(
         method: "batchbald", "power", "softmax", "softrank", "random", a score's name, or a
             `BatchBALD`, `Power`, `Softmax`, `SoftRank` or `EPIG` object.
         configurations: how many label configurations stand for the picks so far.
-        seed: `None` draws one from torch's global generator.
+        seed: `None` draws one from torch's global generator, or is 0 for a top-k method.
         exclude: indices, or a boolean mask, of points that must not be picked.
         given: the same, for points that are out for labelling. BatchBALD goes on from them.
         kind: "logits", "log_probs" or "probs", where the values do not show it.
@@ -63,7 +63,7 @@ def select(
     with Shards(group) as shards:
         values = as_array(predictions, empty=group is not None)
         batch_size, method = checks.count("batch_size", batch_size), methods.resolve(method)
-        seed = shards.gather(seeds.resolve(seed))[0]
+        seed = shards.gather(methods.seed_for(method, seed))[0]
         plan = Configurations.checked(configurations, values.shape[1], seed)
         span, size = shards.span(values.shape[0])
         by_score = not isinstance(method, BatchBALD) and isinstance(method.score, str)
