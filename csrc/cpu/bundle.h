@@ -58,6 +58,8 @@ class BundleReader {
   }
 
  private:
+  static constexpr int64_t kBlock = 32;  // classes
+
   // Samples transposed at once: few enough for the first-level cache.
   int64_t run_length() const {
     const int64_t fit = 12288 / kVectorBytes / classes;
@@ -85,9 +87,10 @@ class BundleReader {
 
   // The hardware does not follow so many short streams, so each sample fetches its successor: in
   // the next bundle or, if bundles are too large for the cache, in the next run.
-  FB_INLINE void prefetch(int64_t t) const {
-    const int64_t bytes = points_.classes * size_;
-    for (int64_t at = round_up(t * bytes, 64); at < (t + 1) * bytes; at += 64) {
+  // It does so a block of classes at a time, as a long burst would stall the arithmetic.
+  FB_INLINE void prefetch(int64_t t, int64_t begin = 0) const {
+    const int64_t row = t * points_.classes, end = row + std::min(points_.classes, begin + kBlock);
+    for (int64_t at = round_up((row + begin) * size_, 64); at < end * size_; at += 64) {
 #pragma GCC unroll 16
       for (int lane = 0; lane < lanes; ++lane) __builtin_prefetch(next_[lane] + at, 0, 2);
     }
@@ -177,11 +180,11 @@ class BundleReader {
   FB_INLINE void sum_weights(int64_t t, Weigh weigh) {
     const int64_t classes = this->classes;
     V* values = &values_[t * classes];
-    prefetch(t);
     V total{}, product{};
-    for (int64_t begin = 0; begin < classes; begin += 32) {
+    for (int64_t begin = 0; begin < classes; begin += kBlock) {
+      prefetch(t, begin);
       V block_total{}, block_product{};
-      for (int64_t c = begin, end = std::min(classes, begin + 32); c < end; ++c) {
+      for (int64_t c = begin, end = std::min(classes, begin + kBlock); c < end; ++c) {
         const auto [weight, logarithm] = weigh(values[c]);
         values[c] = weight;
         block_total += weight;
