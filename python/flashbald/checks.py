@@ -105,10 +105,10 @@ def candidates(
     size: int, exclude: Any, batch_size: int, given: Any = None, numpy: bool = False
 ) -> Array:
     """The positions to read, in order: those `given`, and enough others to pick the batch from."""
-    room(size, size, 0)
     if exclude is None and given is None:
         room(size, size, batch_size)
         return np.arange(size) if numpy else torch.arange(size, device="cpu")
+    room(size, size, 0)
     known = members("given", size, given, numpy=True)
     available = np.ones(size, bool)
     available[members("exclude", size, exclude, numpy=True)] = False

@@ -73,7 +73,7 @@ class Step:
     output_mask: int = -1
 
     def but(self, **changes: Any) -> Self:
-        """As `dataclasses.replace`, in a fifth of the time."""
+        """As `dataclasses.replace`, without its slow walk over the fields."""
         return type(self)(**vars(self) | changes)
 
     def native(self, device: torch.device) -> Any:

@@ -57,10 +57,8 @@ class Points(NamedTuple):
             data, dtype, strides = values, _BY_SIZE[size], [step // size for step in values.strides]
         else:
             data, dtype, strides = values.data_ptr(), DTYPES[values.dtype], values.stride()
-        index = None if rows is None else address(rows, values.device)
-        length, samples, classes = values.shape
-        size = length if rows is None else rows.shape[0]
-        return data, dtype, samples, classes, *strides, index, size, probabilities
+        index, (_, samples, classes) = address(rows, values.device), values.shape
+        return data, dtype, samples, classes, *strides, index, self.size, probabilities
 
 
 def rounding(samples: int, classes: int, precise: bool) -> float:
