@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "casters.h"
+#include "nests.h"
 
 namespace py = pybind11;
 using namespace flashbald;
@@ -127,6 +128,8 @@ void bind_operators(py::module_& m) {
 PYBIND11_MODULE(_C, m) {
   bind_enums(m);
   bind_operators(m);
+  m.def("leaves", &nests::leaves);
+  m.def("map_leaves", &nests::map_leaves);
   m.attr("built_with_cuda") = kBuiltWithCuda;
   m.def("default_threads", [] { return omp_get_max_threads(); });
   m.def("cuda_backend", &cuda_backend, py::return_value_policy::reference);

@@ -44,7 +44,7 @@ def unwrap(model: nn.Module) -> nn.Module:
 def named_modules(model: nn.Module) -> dict[str, nn.Module]:
     """By the paths that they would have without `torch.compile`."""
     return {
-        ".".join(part for part in path.split(".") if part != "_orig_mod"): module
+        ".".join([part for part in path.split(".") if part != "_orig_mod"]): module
         for path, module in model.named_modules()
     }
 
@@ -171,10 +171,11 @@ class Borrowed:
 
 def _refill(table: dict[str, Any], saved: dict[str, Any]) -> None:
     """What the model left in place never goes missing, as another thread may be reading it."""
-    for name in table.keys() - saved.keys():
-        del table[name]
-    if list(table) != list(saved):
-        table.clear()
+    if (names := list(saved)) != list(table):
+        for name in table.keys() - saved.keys():
+            del table[name]
+        if names != list(table):
+            table.clear()
     table.update(saved)
 
 

@@ -12,12 +12,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from flashbald.ops.nests import leaves
 from flashbald.sampling import turns
 from flashbald.sampling.chunk import Chunk
-from flashbald.sampling.graph import Graph, Untraceable, generalise, leaves
-from flashbald.sampling.intercept import WITH_DROPOUT, Handler, Looping, Pass, Runner, site_name
-from flashbald.sampling.record import Recorder, has_ragged_output, is_random
+from flashbald.sampling.graph import Graph, Untraceable, generalise
+from flashbald.sampling.intercept import Handler, Looping, Pass, Runner, site_name
+from flashbald.sampling.record import Recorder
 from flashbald.sampling.site import Layout, Masks, Site, find_layout
+from flashbald.sampling.traits import has_ragged_output, traits
 
 Tensor = torch.Tensor
 
@@ -72,13 +74,13 @@ class _Probe(Handler):
             self.graph = None
 
     def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.draws += is_random(operator)
+        self.draws += traits(operator).random
         self.ragged |= has_ragged_output(operator, args)
         self.ragged |= operator is torch.ops.aten._pack_padded_sequence.default
         result = operator(*args, **kwargs)
         if not operator.is_view:
-            sizes = (x.numel() * x.itemsize for x in leaves(result) if isinstance(x, Tensor))
-            self.largest = max([self.largest, *sizes])
+            for x in leaves(result, Tensor):
+                self.largest = max(self.largest, x.numel() * x.itemsize)
         return result
 
     def drop(self, site: Site, x: Tensor, in_place: bool) -> Tensor:
@@ -95,8 +97,7 @@ class _Training(Handler):
         self._scope: ExitStack | None = scope
 
     def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        draws = torch.Tag.nondeterministic_seeded in operator.tags and operator not in WITH_DROPOUT
-        if draws and self._scope is not None:
+        if traits(operator).random and self._scope is not None:
             self._scope.enter_context(torch.random.fork_rng(self._devices))
             self._scope = None
         return operator(*args, **kwargs)

@@ -1,6 +1,7 @@
 """Replaces chains of recorded operations by fused stacks, where that is expected to be faster."""
 
 import math
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -40,10 +41,10 @@ def _chain(start: Node, follower: dict[Node, Node], points: int) -> list[_Link]:
     """The operations from `start` that each feed only the next."""
     chain: list[_Link] = []
     node: Node | None = start
-    while node and node.shape and node.shape[0] == points:
-        if not (link := _link(node, _steps(chain)[-1].after if chain else None)):
-            break
+    held = None
+    while node and node.shape and node.shape[0] == points and (link := _link(node, held)):
         chain.append(link)
+        held = link.steps[-1].after if link.steps else held
         node = follower.get(node)
     return chain
 
@@ -56,16 +57,21 @@ def _best(chain: list[_Link], points: int, shared: bool) -> tuple[list[_Link], S
     end = layers[-1] + 1
     while end < len(chain) and not isinstance(chain[end].node.operator, Site):
         end += 1
-    options: list[tuple[list[_Link], Stack]] = [(chain, ConvStack(arrange(_steps(chain))))]
-    if linear := LinearStack.of(arrange(_steps(chain[:end]))):
+    steps = arrange(_steps(chain))
+    options: list[tuple[list[_Link], Stack]] = [(chain, ConvStack(steps))]
+    if linear := LinearStack.of(steps if end == len(chain) else arrange(_steps(chain[:end]))):
         options.append((chain[:end], linear))
 
     def saving(option: tuple[list[_Link], Stack]) -> float:
         (links, stack), device = option, chain[0].node.device
         return torch_cost(_steps(links), shared, device) - stack_cost(stack, points, shared, device)
 
-    best = max(options, key=saving)
-    return best if saving(best) > 0 else None
+    most, best = max(zip(map(saving, options), options, strict=True), key=itemgetter(0))
+    return best if most > 0 else None
+
+
+def _takes_images(node: Node) -> bool:
+    return any(len(source.shape or ()) > 2 for source in node.sources())
 
 
 def _with_prefix(whole: list[_Link], stack: Stack) -> Stack | None:
@@ -110,7 +116,8 @@ def fuse(graph: Graph, points: int, shared: bool) -> tuple[Graph, dict[str, str]
     visited: set[Node] = set()
     prefixes: dict[Node, list[_Link]] = {}
     for start in graph.nodes:
-        if start in visited:
+        # What precedes dropout is fused only if it works on images.
+        if start in visited or not (start.sampled or _takes_images(start)):
             continue
         if isinstance(start.operator, Narrowed):
             obstacles[start.operator.site.name] = "only one position along an axis is needed"

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from flashbald.ops.nests import leaves, map_leaves
 from flashbald.ops.tensors import CPU
 from flashbald.sampling.site import Site
 
 aten = torch.ops.aten
-_NESTS = list, tuple, dict
 _RESHAPES = {aten.reshape, aten.expand, aten.unflatten}
 
 
@@ -37,8 +37,7 @@ class Node:
     in_place: Any = None  # the variant that the model used, if that wrote to args[0]
 
     def sources(self) -> list["Node"]:
-        given = (*self.args, *self.kwargs.values())
-        return [x for x in leaves(given) if type(x) is Node]
+        return leaves((self.args, self.kwargs), Node)
 
 
 @dataclass(frozen=True)
@@ -46,28 +45,6 @@ class PerPoint:
     """A size that is `factor` times the number of points."""
 
     factor: int
-
-
-def leaves(value: Any) -> list[Any]:
-    if not isinstance(value, _NESTS):
-        return [value]
-    found: list[Any] = []
-    for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, _NESTS):
-            found += leaves(item)
-        else:
-            found.append(item)
-    return found
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    if not isinstance(value, _NESTS):
-        return function(value)
-    if isinstance(value, dict):
-        return {name: map_leaves(function, item) for name, item in value.items()}
-    return type(value)(
-        [map_leaves(function, x) if isinstance(x, _NESTS) else function(x) for x in value]
-    )
 
 
 @dataclass
@@ -95,18 +72,16 @@ class Graph:
         copies: dict[Node, Node] = {}
 
         def fix(value: Any) -> Any:
-            if isinstance(value, PerPoint):
-                return value.factor * points
-            return copies[value] if isinstance(value, Node) else value
+            return copies[value] if type(value) is Node else value.factor * points
 
         for node in self.inputs + self.nodes:
             copy = copies[node] = Node(**vars(node))
             copy.args, copy.kwargs, copy.shape = map_leaves(
-                fix, (node.args, node.kwargs, node.shape)
+                fix, (node.args, node.kwargs, node.shape), (Node, PerPoint)
             )
             if isinstance(node.operator, Site):
                 copy.operator = site(node.operator)
-        inputs, nodes = map_leaves(fix, (self.inputs, self.nodes))
+        inputs, nodes = map_leaves(fix, (self.inputs, self.nodes), Node)
         return Graph(inputs, nodes, copies[self.output])
 
 
@@ -117,8 +92,8 @@ def generalise(two: Graph, three: Graph) -> Graph | None:
     twin = dict(zip(two.inputs + two.nodes, three.inputs + three.nodes, strict=True))
 
     def merge(a: Any, b: Any, sizes: bool) -> Any:
-        others = leaves(b)
-        if len(others) != len(leaves(a)):
+        others = leaves(b, object)
+        if len(others) != len(leaves(a, object)):
             raise Untraceable
         other = iter(others)
 
@@ -134,7 +109,7 @@ def generalise(two: Graph, three: Graph) -> Graph | None:
                 return PerPoint(x // 2)
             raise Untraceable
 
-        return map_leaves(one, a)
+        return map_leaves(one, a, object)
 
     try:
         for node, other in twin.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from flashbald.sampling.graph import map_leaves
+from flashbald.ops.nests import map_leaves
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
@@ -55,7 +55,7 @@ def cast_like_input(arguments: dict[str, Any]) -> dict[str, Any]:
     given = {name: arguments[name] for name in ("params", "hx")}
     if given["params"][0].dtype == x.dtype or x.itemsize > 2:
         return given
-    cast: dict[str, Any] = map_leaves(lambda part: part.to(x.dtype), given)
+    cast: dict[str, Any] = map_leaves(lambda part: part.to(x.dtype), given, Tensor)
     return cast
 
 

@@ -19,34 +19,15 @@ from flashbald.sampling.borrow import Borrowed
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.options import Settings
 from flashbald.sampling.site import Layout, Site
+from flashbald.sampling.traits import KINDS, named_arguments, traits
 
 Tensor = torch.Tensor
-aten = torch.ops.aten
 
-_KINDS = {
-    getattr(aten, name + suffix).default: (kind, bool(suffix))
-    for name, kind in [
-        ("dropout", "element"),
-        ("feature_dropout", "channel"),
-        ("alpha_dropout", "alpha"),
-        ("feature_alpha_dropout", "channel alpha"),
-    ]
-    for suffix in ("", "_")
-}
-WITH_DROPOUT = {*_KINDS, hidden.ATTENTION, *hidden.RECURRENT}
 _EXPORTS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr, Tensor.__dlpack__}
 
 
 def site_name(path: str, call: int) -> str:
     return f"{path}#{call}" if call or not path else path
-
-
-def named_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """All of an operator's arguments, defaults included, in the order of its schema."""
-    return {
-        a.name: args[i] if i < len(args) else kwargs.get(a.name, a.default_value)
-        for i, a in enumerate(operator._schema.arguments)
-    }
 
 
 class Handler:
@@ -142,14 +123,14 @@ class _Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func not in WITH_DROPOUT:
-            if func._schema.is_mutable and isinstance(args[0], Tensor):
+        if not (known := traits(func)).has_dropout:
+            if known.mutates and isinstance(args[0], Tensor):
                 self._runner.model.before_write(args[0])
             return self._handler.operate(func, args, kwargs)
         path = self._runner.model.stack[-1] if self._runner.model.stack else ""
-        if func not in _KINDS:
+        if func not in KINDS:
             return self._hidden(path, func, named_arguments(func, args, kwargs))
-        (x, p, train), (kind, in_place) = args, _KINDS[func]
+        (x, p, train), (kind, in_place) = args, KINDS[func]
         call = len(self.calls[path])
         self.calls[path].append(p * train)
         if not (rate := self._rate(path, call, p, train)):

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from flashbald.sampling.graph import Graph, Node
-from flashbald.sampling.intercept import named_arguments
 from flashbald.sampling.site import Masks, Site
+from flashbald.sampling.traits import named_arguments
 
 aten = torch.ops.aten
 

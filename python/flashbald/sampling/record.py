@@ -11,31 +11,19 @@ from typing import Any
 
 import torch
 
-from flashbald.sampling.graph import Graph, Node, Untraceable, leaves, map_leaves
-from flashbald.sampling.intercept import WITH_DROPOUT, Handler
+from flashbald.ops.nests import leaves, map_leaves
+from flashbald.sampling.graph import Graph, Node, Untraceable
+from flashbald.sampling.intercept import Handler
 from flashbald.sampling.site import Site
+from flashbald.sampling.traits import has_ragged_output, traits
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
 
-_RAGGED = {aten.where.default, aten.nonzero_numpy.default, aten.argwhere.default}
-_RAGGED |= {aten.repeat_interleave.self_Tensor}
-_INDEXING = {aten.index.Tensor}
 _RESPELLED = {
     aten.view.default: aten.reshape.default,
     aten.view_as.default: aten.reshape_as.default,
 }
-
-
-def has_ragged_output(operator: Any, args: tuple[Any, ...]) -> bool:
-    """Whether the shape of the result depends on the values of the arguments."""
-    if operator in _INDEXING:
-        return any(i is not None and i.dtype in (torch.bool, torch.uint8) for i in args[1])
-    return operator in _RAGGED or torch.Tag.dynamic_output_shape in operator.tags
-
-
-def is_random(operator: Any) -> bool:
-    return torch.Tag.nondeterministic_seeded in operator.tags and operator not in WITH_DROPOUT
 
 
 @cache
@@ -78,14 +66,17 @@ class Recorder(Handler):
     def operate(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._fault:
             return self._inner.operate(operator, args, kwargs)
-        if is_random(operator):
+        known = traits(operator)
+        if known.random:
             self._fault = f"the model draws random numbers of its own ({operator})"
-        tensors = [x for x in leaves((args, kwargs) if kwargs else args) if isinstance(x, Tensor)]
-        if any(x.layout != torch.strided or x.is_nested for x in tensors):
-            self._fault = "the model uses sparse or nested tensors"
-            return self._inner.operate(operator, args, kwargs)
-        followed = any(x.untyped_storage() in self._writes for x in tensors)
-        mutates = operator._schema.is_mutable
+        tensors = leaves((args, kwargs), Tensor)
+        followed = False
+        for x in tensors:
+            if x.layout != torch.strided or x.is_nested:
+                self._fault = "the model uses sparse or nested tensors"
+                return self._inner.operate(operator, args, kwargs)
+            followed = followed or x.untyped_storage() in self._writes
+        mutates = known.mutates
         node = self._node(_RESPELLED.get(operator, operator), args, kwargs) if followed else None
         if node and mutates:
             node.operator, node.in_place = _functional(operator), operator
@@ -94,7 +85,7 @@ class Recorder(Handler):
         elif node and (has_ragged_output(operator, args) or operator is aten.as_strided.default):
             self._fault = f"the shape of {operator} depends on values that vary"
         if mutates:
-            for target in leaves(kwargs.get("out", args[0])):
+            for target in leaves(kwargs.get("out", args[0]), Tensor):
                 self._detach_constants(target)
         result = self._inner.operate(operator, args, kwargs)
         if node and not self._fault:
@@ -118,13 +109,11 @@ class Recorder(Handler):
             self._fault = self._fault or "the model takes values that vary out of torch"
 
     def _node(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
-        node = Node(operator, map_leaves(self._lookup, args), map_leaves(self._lookup, kwargs))
+        node = Node(operator, *map_leaves(self._lookup, (args, kwargs), Tensor))
         node.sampled = any(source.sampled for source in node.sources())
         return node
 
-    def _lookup(self, x: Any) -> Any:
-        if not isinstance(x, Tensor):
-            return x
+    def _lookup(self, x: Tensor) -> Any:
         storage = x.untyped_storage()
         if storage not in self._writes:
             constant = aten.alias.default(x)  # Ours to point elsewhere if the model overwrites x.
@@ -135,31 +124,30 @@ class Recorder(Handler):
             self._fault = "the model writes to a tensor through a view of it"
         return node
 
-    def _detach_constants(self, target: Any) -> None:
-        if isinstance(target, Tensor):
-            for constant in self._constants.pop(id(target.untyped_storage()), ()):
-                aten.set_(constant, constant.clone())
+    def _detach_constants(self, target: Tensor) -> None:
+        for constant in self._constants.pop(id(target.untyped_storage()), ()):
+            aten.set_(constant, constant.clone())
 
     def _finish(
         self, node: Node, result: Any, sources: list[Tensor], written: Tensor | None
     ) -> None:
-        parts = [result] if isinstance(result, Tensor) else result
         if result is None:  # an assertion
             return
-        if not isinstance(parts, (tuple, list)) or not all(isinstance(p, Tensor) for p in parts):
+        single, several = isinstance(result, Tensor), isinstance(result, (tuple, list))
+        if not (single or (several and all(isinstance(part, Tensor) for part in result))):
             self._fault = f"the model's control flow depends on values that vary ({node.operator})"
             return
         if written is not None:
             storage = written.untyped_storage()
             self._writes[storage] = self._writes.get(storage, 0) + 1
         self._nodes.append(node)
-        if isinstance(result, Tensor):
-            shares = any(result.untyped_storage() is x.untyped_storage() for x in sources)
+        if single:
+            shares = result.untyped_storage() in [x.untyped_storage() for x in sources]
             may_alias = getattr(node.operator, "is_view", False)
             node.fresh = not may_alias and (written is not None or not shares)
             self._bind(result if written is None else written, node)
             return
-        for i, part in enumerate(parts):
+        for i, part in enumerate(result):
             self._nodes.append(
                 self._bind(part, Node(builtins.getitem, (node, i), sampled=node.sampled))
             )

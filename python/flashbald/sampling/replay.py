@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
-from flashbald.sampling.graph import Graph, Node, Untraceable, leaves, map_leaves
-from flashbald.sampling.intercept import named_arguments
+from flashbald.ops.nests import leaves, map_leaves
+from flashbald.sampling.graph import Graph, Node, Untraceable
 from flashbald.sampling.narrow import Narrowed
 from flashbald.sampling.site import Masks, Site
 from flashbald.sampling.stack import Stack
+from flashbald.sampling.traits import named_arguments, traits
 
 Tensor = torch.Tensor
 
@@ -115,10 +116,10 @@ class Replay:
         def call(*slices: Tensor) -> Any:
             own = dict(zip(sampled, slices, strict=True))
 
-            def fetch(x: Any) -> Any:
-                return (own if x.sampled else values)[x] if isinstance(x, Node) else x
-
-            return operator(*map_leaves(fetch, node.args), **map_leaves(fetch, node.kwargs))
+            args, kwargs = map_leaves(
+                lambda x: (own if x.sampled else values)[x], (node.args, node.kwargs), Node
+            )
+            return operator(*args, **kwargs)
 
         packet = operator.overloadpacket
         first_only = len(sampled) == 1 and sampled[0] is node.args[0]
@@ -131,7 +132,7 @@ class Replay:
         if packet in _BY_IMAGE and first_only and _separate_images(node):
             images: Tensor = call(values[sampled[0]].flatten(0, 1))
             return images.unflatten(0, (count, -1))
-        batched = packet in _BATCHED or torch.Tag.pointwise in operator.tags
+        batched = packet in _BATCHED or traits(operator).pointwise
         if count > 1 and batched:
             return torch.vmap(call)(*(values[source] for source in sampled))
         results = [call(*(values[source][i] for source in sampled)) for i in range(count)]
@@ -147,11 +148,11 @@ class Replay:
 
 
 def _aligned(node: Node) -> bool:
-    """Whether it works value by value on tensors that are all like its result."""
-    tensors = [x for x in leaves((node.args, node.kwargs)) if isinstance(x, (Node, Tensor))]
-    own = node.shape, node.dtype, node.sampled
-    return torch.Tag.pointwise in node.operator.tags and all(
-        isinstance(x, Node) and (x.shape, x.dtype, x.sampled) == own for x in tensors
+    """Whether it works value by value on tensors of its result's shape and type. Those that all
+    samples share are then broadcast along the axis of samples."""
+    return traits(node.operator).pointwise and all(
+        isinstance(x, Node) and (x.shape, x.dtype) == (node.shape, node.dtype)
+        for x in leaves((node.args, node.kwargs), (Node, Tensor))
     )
 
 

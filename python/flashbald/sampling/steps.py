@@ -10,8 +10,8 @@ from flashbald.ops import layers
 from flashbald.ops.layers import Activation, Shape, Slide
 from flashbald.ops.random import keep_scale
 from flashbald.sampling.graph import Node
-from flashbald.sampling.intercept import named_arguments
 from flashbald.sampling.site import Site
+from flashbald.sampling.traits import named_arguments
 
 _POOLS = ("max_pool", "average_pool")
 _RISING = ("clamp", "leaky", "elu", "sigmoid", "tanh")
