@@ -94,7 +94,7 @@ def test_hidden_work_that_only_dropout_brings_out(monkeypatch, masks, chunk_size
 
 
 @pytest.mark.parametrize("masks", ["shared", "independent"])
-def test_a_faithful_recording_takes_three_passes(masks):
+def test_a_faithful_recording_takes_two_passes(masks):
     def forward(self, x):
         sizes.append(len(x))
         return self.body(x.expand(3, -1, -1)).sum(0)
@@ -102,7 +102,60 @@ def test_a_faithful_recording_takes_three_passes(masks):
     sizes, model = [], Net(forward, body=mlp())
     fb.sample(model, X, 5, masks=masks, chunk_size=4)
     fb.MCDropout(model, 5).draw(3)(X)
-    assert sizes == [2, 2, 3] * 2
+    assert sizes == [2, 3] * 2
+
+
+def scaled_weights(self, x):
+    if self.training:
+        self.body[0].weight.mul_(2)
+    return self.body(x)
+
+
+def hidden_noise(self, x):
+    if self.training:
+        with torch._C._DisableTorchDispatch():  # as in an extension
+            x.add_(1)
+    return self.body(x)
+
+
+def moved_centre(self, x):
+    if self.training:
+        self.centre += 1
+    return self.body(x - self.centre)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda s, x: s.body(x) * (2 if s.training else 1),
+        lambda s, x: s.body(x) + torch.full([3], float(s.training)),
+        lambda s, x: s.body(x).softmax(1) if s.training else s.body(x),
+        lambda s, x: s.body(x.flip(1) if s.training else x),
+        lambda s, x: s.body(x + torch.randn_like(x) if s.training else x),
+        lambda s, x: (s.body(x), s.extra(x)) if s.training else s.body(x),
+        scaled_weights,
+        hidden_noise,
+        moved_centre,
+    ],
+)
+def test_nothing_of_the_training_pass_reaches_a_sample(forward):
+    model = Net(forward, body=mlp(), extra=mlp())
+    model.register_buffer("centre", torch.zeros(6))
+    expected = fb.reference.sample(Net(lambda s, x: s.body(x), body=model.body), X, 4, seed=1)
+    assert_close(fb.sample(model, X, 4, seed=1), expected)
+
+
+@pytest.mark.parametrize("masks", ["shared", "independent"])
+@pytest.mark.parametrize(
+    "join", [torch.add, torch.mul, torch.sub, torch.maximum, lambda a, b: a.clone().add_(b)]
+)
+def test_a_shared_value_joins_a_sampled_one_on_either_side(join, masks):
+    def forward(self, x):
+        shared = x.tanh()
+        return join(join(shared, F.dropout(x)), shared) + join(x.exp(), F.dropout(shared))
+
+    for points in 4, 9:  # With as many points as samples, a wrong broadcast would raise nothing.
+        assert_equals_reference(Net(forward), X[:points], masks=masks)
 
 
 @pytest.mark.parametrize("options", [{}, {"chunk_size": 1}, {"masks": "independent"}])

@@ -60,7 +60,7 @@ class Knowledge:
 
     # For each module, the rates of its calls in a training pass.
     rates: dict[str, list[float]] = field(default_factory=dict)
-    # Modules that make some dropout call only in training mode, and so are left in it.
+    # Modules in training mode. Those that make some dropout call only in it stay there.
     training: set[str] = field(default_factory=set)
     layouts: dict[str, Layout] = field(default_factory=dict)
 
@@ -87,10 +87,10 @@ class Runner:
         self.knowledge = Knowledge()
         self.stock = model.stock and not callable(settings.output)
 
-    def run(self, chunk: Chunk, handler: Handler, dropout: bool = True) -> Pass:
+    def run(self, chunk: Chunk, handler: Handler) -> Pass:
         """One forward pass. The model may write to the chunk's tensors."""
         self.model.stack, self.model.callers = [], {}
-        mode = _Operators(self, handler, dropout)
+        mode = _Operators(self, handler)
         functions = nullcontext() if self.stock else _Functions(handler)
         with turns.eager_pass(), torch._C._AutoDispatchBelowAutograd(), functions, mode:
             output = self.settings.pick_output(self.model.model(*chunk.args, **chunk.kwargs))
@@ -110,11 +110,10 @@ class _Functions(TorchFunctionMode):
 
 
 class _Operators(TorchDispatchMode):
-    def __init__(self, runner: Runner, handler: Handler, dropout: bool) -> None:
+    def __init__(self, runner: Runner, handler: Handler) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._runner = runner
         self._handler = handler
-        self._dropout = dropout
         self.calls: dict[str, list[float]] = defaultdict(list)
 
     @classmethod
@@ -141,8 +140,6 @@ class _Operators(TorchDispatchMode):
         return self._handler.drop(Site(name, kind, rate, layout), x, in_place)
 
     def _rate(self, path: str, call: int, p: float, train: bool) -> float:
-        if not self._dropout:
-            return 0.0
         own = self._runner.knowledge.rate(path, call, p, train)
         return self._runner.settings.rate(site_name(path, call), own)
 
