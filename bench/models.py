@@ -82,6 +82,20 @@ def residual_cnn(width: int = 32, dropout: type[nn.Module] = nn.Dropout) -> nn.M
     return nn.Sequential(*convolution(3), *blocks, *head)
 
 
+class Gated(nn.Module):
+    """It has a gate, a skip connection and LayerNorm, so little of it fuses."""
+
+    def __init__(self, inputs: int, outputs: int, width: int = 144) -> None:
+        super().__init__()
+        self.value, self.gate = nn.Linear(inputs, width), nn.Linear(inputs, width)
+        self.branch, self.head = nn.Linear(width, width), nn.Linear(width, outputs)
+        self.norm, self.drop = nn.LayerNorm(width), nn.Dropout(0.3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = self.value(x) * self.gate(x).sigmoid()
+        return self.head(self.drop(self.norm(h + self.branch(self.drop(h)).tanh())))
+
+
 class Encoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()

@@ -92,6 +92,8 @@ SECTIONS: dict[str, Cases] = {
         forward.run,
         ("sample", S(100, 5, 2)),
         (forward.OWN_CLASS, S(100, 5, 2)),
+        (forward.GATED, S(130, 7, 7)),
+        *((forward.NARROW, shape) for shape in (S(100, 5, 2), S(1000, 20, 2))),
         ("sample", S(100, 1000)),
         ("sample", S(1000, 20, 1000)),
         *(("sample", S(2000, 20, dtype=dtype)) for dtype in (bfloat16, float64)),

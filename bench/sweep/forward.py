@@ -13,16 +13,24 @@ from bench.sweep.shapes import PLAIN, Race, Shape
 from bench.timer import Entry
 
 OWN_CLASS = "sample, a class of the user's"
+GATED = "sample, a gated network"
+NARROW = "sample, one layer of 50 units"
 
 
 class _Own(torch.nn.Sequential):
     """A user's class may do anything, so it is probed more than torch's own layers are."""
 
 
+def _model(name: str, outputs: int) -> torch.nn.Module:
+    if name == GATED:
+        return models.Gated(32, outputs)
+    model = models.mlp([32, 50, outputs] if name == NARROW else [32, 256, 256, outputs], 0.5)
+    return _Own(*model) if name == OWN_CLASS else model
+
+
 def run(name: str, shape: Shape) -> Race:
     """The loop is followed by top-k BALD or moments where ours is."""
-    model = models.mlp([32, 256, 256, shape.C], 0.5).to(shape.dtype)
-    model = _Own(*model) if name == OWN_CLASS else model
+    model = _model(name, shape.C).to(shape.dtype)
     x, T = torch.randn(shape.N, 32, dtype=shape.dtype), shape.T
     found, expected = (m.sample(model, x[:50], 3, seed=0) for m in (fb, fb.reference))
     assert_close(found, expected, atol=max(1e-4, 8 * torch.finfo(shape.dtype).eps), rtol=0)
@@ -47,7 +55,7 @@ def run(name: str, shape: Shape) -> Race:
         ),
         "acquire": (lambda: fb.acquire(model, x, 10, method="bald", samples=T), top),
         "Campaign.ask": (ask, top),
-    }["sample" if name == OWN_CLASS else name]
+    }[name.partition(",")[0]]
     return {OURS: Entry(ours), PLAIN: Entry(theirs)}
 
 

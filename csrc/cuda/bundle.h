@@ -102,9 +102,9 @@ __global__ void __launch_bounds__(kThreads, 4)
   Real* values = Shared ? shared_memory<Real>() + warp() * size : memory + own * size;
   Point<Real> point{int(points.samples), int(points.classes), int(points.classes | 1), values, {}};
   for (int64_t i = own; i < count; i += int64_t(gridDim.x) * kWarps) {
-    const int64_t row = points.rows ? points.rows[first + i] : first + i;
+    const int64_t offset = points.offset(first + i);
     with_type(points.dtype, points.data,
-              [&](const auto* data) { point.copy(data + row * points.point_stride, points); });
+              [&](const auto* data) { point.copy(data + offset, points); });
     __syncwarp();
     point.normalise(points.probabilities);
     __syncwarp();

@@ -79,11 +79,11 @@ __global__ void __launch_bounds__(kThreads, Each <= 10 && sizeof(Value) == 4 ? 3
     streaming_kernel(ScoresArgs args, int team, int crew) {
   const Points& points = args.points;
   const int64_t i = int64_t(blockIdx.x) * (kThreads / crew) + threadIdx.x / crew;
-  const int64_t last = min(i, points.count - 1), row = points.rows ? points.rows[last] : last;
+  const int64_t offset = points.offset(min(i, points.count - 1));
   const int samples = int(points.samples), teams = crew / team, member = lane() % team;
   const int held = (int(points.classes) - member + team - 1) / team;
-  const Value* start = static_cast<const Value*>(points.data) + row * points.point_stride +
-                       member * points.class_stride;
+  const Value* start =
+      static_cast<const Value*>(points.data) + offset + member * points.class_stride;
 
   Value next[Each] = {};
   const auto fetch = [&](int t) {
