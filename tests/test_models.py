@@ -94,7 +94,7 @@ def test_hidden_work_that_only_dropout_brings_out(monkeypatch, masks, chunk_size
 
 
 @pytest.mark.parametrize("masks", ["shared", "independent"])
-def test_a_faithful_recording_takes_two_passes(masks):
+def test_a_faithful_recording_takes_three_passes(masks):
     def forward(self, x):
         sizes.append(len(x))
         return self.body(x.expand(3, -1, -1)).sum(0)
@@ -102,7 +102,7 @@ def test_a_faithful_recording_takes_two_passes(masks):
     sizes, model = [], Net(forward, body=mlp())
     fb.sample(model, X, 5, masks=masks, chunk_size=4)
     fb.MCDropout(model, 5).draw(3)(X)
-    assert sizes == [2, 3] * 2
+    assert sizes == [2, 2, 3] * 2
 
 
 def scaled_weights(self, x):
@@ -143,6 +143,57 @@ def test_nothing_of_the_training_pass_reaches_a_sample(forward):
     model.register_buffer("centre", torch.zeros(6))
     expected = fb.reference.sample(Net(lambda s, x: s.body(x), body=model.body), X, 4, seed=1)
     assert_close(fb.sample(model, X, 4, seed=1), expected)
+
+
+def test_what_a_model_keeps_from_its_first_call_holds_for_every_chunk():
+    def forward(self, x):
+        if not hasattr(self, "scale"):
+            self.scale = x[0].abs().max()
+        return F.dropout(x / self.scale)
+
+    assert_equals_reference(Net(forward), X, chunk_size=3)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w, b: torch._foreach_mul_([w, b], 0.5),
+        lambda w, b: F.dropout(w, inplace=True),
+        lambda w, b: F.batch_norm(torch.ones(2, 64), b, torch.ones(64), training=True),
+        lambda w, b: torch.add(torch.ones(64), 1, out=b),
+        lambda w, b: torch.aminmax(torch.ones(64, 2), dim=1, out=(w[:, 0], b)),
+    ],
+)
+@pytest.mark.parametrize("always", [False, True])
+def test_weights_are_put_back_however_they_were_written(write, always):
+    def forward(self, x):
+        if always or self.training:
+            write(self.spare[0].weight, self.spare[0].bias)
+        return self.body(x)
+
+    model = Net(forward, body=mlp(), spare=mlp())
+    before = copy.deepcopy(model.state_dict())
+    fb.sample(model, X, 4)
+    assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda s, x: s.body(x).to_sparse().to_dense(),
+        lambda s, x: s.body(x).to_sparse().mul_(1).to_dense(),
+        lambda s, x: torch.sparse.mm(s.links, s.body(x).T).T,
+        lambda s, x: (s.body(x), s.links.mul_(2)),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_sparse_tensors(forward, layout):
+    model = Net(forward, body=mlp())
+    model.links = nn.Parameter(torch.eye(3).to_sparse(layout=layout))
+    expected = fb.reference.sample(Net(lambda s, x: s.body(x), body=model.body), X, 4, seed=1)
+    assert_close(fb.sample(model, X, 4, seed=1), expected)
+    assert torch.equal(model.links.to_dense(), torch.eye(3))
 
 
 @pytest.mark.parametrize("masks", ["shared", "independent"])

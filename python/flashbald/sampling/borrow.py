@@ -12,6 +12,7 @@ from torch import nn
 
 from flashbald.layers import ConcreteDropout
 from flashbald.sampling import turns
+from flashbald.sampling.traits import is_dense
 
 _STOCK = {
     f"torch.nn.modules.{name}"
@@ -87,7 +88,7 @@ class Borrowed:
         )
         self.device = tensors[0].device if tensors else None
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), None)
-        self._parameters = {id(p.untyped_storage()): p for p in parameters}
+        self._parameters = {id(p.untyped_storage()): p for p in parameters if is_dense(p)}
         self._undo: list[Callable[[], object]] = []
 
     @contextmanager
@@ -144,6 +145,9 @@ class Borrowed:
             for module in self.modules.values():
                 for name, buffer in module._buffers.items():
                     module._buffers[name] = None if buffer is None else buffer.clone()
+                for name, p in () if self.stock else module._parameters.items():
+                    if p is not None and not is_dense(p):  # `before_write` misses these.
+                        module._parameters[name] = nn.Parameter(p.clone(), False)
             yield
         finally:
             for undo in reversed(self._undo):
@@ -156,6 +160,8 @@ class Borrowed:
 
     def before_write(self, target: torch.Tensor) -> None:
         """Parameters are too large to copy up front, so one is saved when it is written to."""
+        if not is_dense(target):
+            return
         storage = target.untyped_storage()
         if (parameter := self._parameters.pop(id(storage), None)) is not None:
             self._undo.append(partial(storage.copy_, storage.clone()))

@@ -16,7 +16,7 @@ from flashbald.ops.nests import leaves
 from flashbald.sampling import turns
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.graph import Graph, Untraceable, generalise
-from flashbald.sampling.intercept import Handler, Looping, Runner, site_name
+from flashbald.sampling.intercept import Handler, Looping, Pass, Runner, site_name
 from flashbald.sampling.record import Recorder
 from flashbald.sampling.site import Layout, Masks, Site, find_layout
 from flashbald.sampling.traits import has_ragged_output, traits
@@ -60,8 +60,8 @@ def close(a: Tensor, b: Tensor, tolerance: float = 1e-3) -> bool:
 class _Probe(Handler):
     """One pass, and what happened in it. By default its dropout does nothing."""
 
-    def __init__(self, runner: Runner, chunk: Chunk, inner: Handler | None = None) -> None:
-        self._inner = inner or Handler()
+    def __init__(self, runner: Runner, chunk: Chunk, dropping: Handler | None = None) -> None:
+        self._dropping = dropping or Handler()
         self.seen: dict[str, tuple[Site, Tensor]] = {}
         self.draws = self.largest = 0
         self.ragged = False
@@ -77,7 +77,7 @@ class _Probe(Handler):
         self.draws += traits(operator).random
         self.ragged |= has_ragged_output(operator, args)
         self.ragged |= operator is torch.ops.aten._pack_padded_sequence.default
-        result = self._inner.operate(operator, args, kwargs)
+        result = operator(*args, **kwargs)
         if not operator.is_view:
             for x in leaves(result, Tensor):
                 self.largest = max(self.largest, x.numel() * x.itemsize)
@@ -85,7 +85,7 @@ class _Probe(Handler):
 
     def drop(self, site: Site, x: Tensor, in_place: bool) -> Tensor:
         self.seen[site.name] = site, x.clone()
-        return self._inner.drop(site, x, in_place)
+        return self._dropping.drop(site, x, in_place)
 
 
 class _Training(Handler):
@@ -103,41 +103,40 @@ class _Training(Handler):
         return operator(*args, **kwargs)
 
 
-def _training_pass(runner: Runner, chunk: Chunk, training: set[str]) -> _Probe:
-    """Learns the rates of the modules in `training`. Takes out of it those that cannot train on
-    these inputs, such as for want of labels."""
-    model, known = runner.model, runner.knowledge
+def _training_pass(runner: Runner, chunk: Chunk, training: set[str]) -> Pass:
+    """Takes out of `training` the modules that cannot train on these inputs, such as for want of
+    labels."""
+    model = runner.model
     while True:
         with turns.eager_pass(), model.preserved(), ExitStack() as scope:
-            scope.callback(setattr, known, "training", known.training)
-            known.training = training
             model.train_only(training)
+            handler = _Training(model.device, scope)
             try:
-                probe = _Probe(runner, chunk, _Training(model.device, scope))
-                break
+                return runner.run(chunk.map(Tensor.clone), handler, dropout=False)
             except Exception:
                 if not (suspects := [path for path in model.stack if path in training]):
                     raise
                 training.remove(suspects[-1])
-    known.rates = {p: calls for p, calls in probe.calls.items() if p in training} | known.rates
-    return probe
 
 
-def _past_layer_drop(
-    runner: Runner, chunk: Chunk, trained: _Probe, training: set[str]
-) -> tuple[_Probe, dict[str, set[str]]]:
-    """Learns the rates of the modules that `trained` skipped, with whatever skipped them
-    evaluating. Returns an evaluation pass, and who called each module in training."""
+def _learn_rates(runner: Runner, chunk: Chunk) -> tuple[_Probe, dict[str, set[str]]]:
+    """Returns an evaluation pass, and who called each module in training."""
+    modules, rates = runner.model.modules, runner.knowledge.rates
+    training = {p for p, m in modules.items() if not isinstance(m, nn.modules.batchnorm._NormBase)}
     callers: dict[str, set[str]] = {}
     while True:
+        trained = _training_pass(runner, chunk, training)
         callers = trained.callers | callers
+        for path, calls in trained.calls.items():
+            if path in training:
+                rates.setdefault(path, calls)
         probe = _Probe(runner, chunk)
+        # Layer-drop may have skipped some modules: try again with whatever skipped them evaluating.
         skipped = probe.callers.keys() - trained.callers.keys()
         skippers = {c for path in skipped for c in probe.callers[path] if c in trained.callers}
         if not skippers & training:
             return probe, callers
         training -= skippers
-        trained = _training_pass(runner, chunk, training)
 
 
 def _open_gates(
@@ -207,16 +206,6 @@ def _mixes_points(two: _Probe, three: _Probe, axis: int) -> bool:
     return same and not close(first, three.output.select(axis, 0), 0.05)
 
 
-def _stands_in(trained: _Probe, three: _Probe) -> bool:
-    """Whether passes with equal recordings also agree in what those leave out."""
-    counts = [{path: len(calls) for path, calls in p.calls.items()} for p in (trained, three)]
-    if counts[0] != counts[1] or trained.callers != three.callers:
-        return False
-    axis = _output_axis(trained, three)
-    first = three.output.select(axis, 0)
-    return all(close(first, twin) for twin in trained.output.unbind(axis))
-
-
 def _no_dropout(runner: Runner, probe: _Probe) -> ValueError:
     modules = runner.model.modules
     layers = [path for path in probe.callers if isinstance(modules[path], nn.Linear)] or ["head"]
@@ -245,38 +234,20 @@ def _dropping_the_third(two: _Probe, masks: Masks) -> Handler:
     return Looping(apply)
 
 
-def _compare(
-    runner: Runner, pair: Chunk, trio: Chunk, masks: Masks | None
-) -> tuple[_Probe, _Probe, Graph | None]:
-    """Passes on two points and on three, and a recording for any number."""
-
-    def beside(two: _Probe) -> tuple[_Probe, _Probe, Graph | None]:
-        # If a pass can be recorded, dropout changes nothing in it but values.
-        dropping = _dropping_the_third(two, masks) if masks and two.graph else None
-        three = _Probe(runner, trio, dropping)
-        return two, three, two.graph and three.graph and generalise(two.graph, three.graph)
-
-    if runner.stock:
-        return beside(_Probe(runner, pair))
-    modules = runner.model.modules
-    training = {p for p, m in modules.items() if not isinstance(m, nn.modules.batchnorm._NormBase)}
-    trained = _training_pass(runner, pair, training)
-    # Most models do the same in both modes, so that pass stands in for one in evaluation mode.
-    if trained.graph:
-        _, three, graph = beside(trained)
-        if graph and _stands_in(trained, three):
-            return trained, three, graph
-    return beside(_open_gates(runner, pair, *_past_layer_drop(runner, pair, trained, training)))
-
-
 def discover(
     runner: Runner, points: Chunk, shared: bool, masks: Callable[[Tensor], Masks] | None
 ) -> Findings:
     """Fills in `runner.knowledge`, from the first and last of `points`. For a witness, `masks`
     gives those of one sample at some positions."""
-    pair, trio = points.take([0, 0]), points.take([0, len(points) - 1, len(points) - 1])
-    two, three, graph = _compare(runner, pair, trio, masks and masks(trio.positions))
-    dropping = masks and two.graph
+    pair = points.take([0, 0])
+    if runner.stock:
+        two = _Probe(runner, pair)
+    else:
+        two = _open_gates(runner, pair, *_learn_rates(runner, pair))
+    trio = points.take([0, len(points) - 1, len(points) - 1])
+    # If a pass can be recorded, dropout changes nothing in it but values.
+    dropping = _dropping_the_third(two, masks(trio.positions)) if masks and two.graph else None
+    three = _Probe(runner, trio, dropping)
     calls = runner.knowledge.rates | two.calls
     runner.settings.check_names([site_name(p, i) for p, c in calls.items() for i in range(len(c))])
 
@@ -305,7 +276,7 @@ def discover(
     return Findings(
         sites,
         None if sites or unreached else _no_dropout(runner, two),
-        graph,
+        generalise(two.graph, three.graph) if two.graph and three.graph else None,
         axis,
         max(1, three.largest - two.largest, three.largest // 12),
         two.ragged and (mixed or unreached or not shared),

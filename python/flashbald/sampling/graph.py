@@ -86,8 +86,7 @@ class Graph:
 
 
 def generalise(two: Graph, three: Graph) -> Graph | None:
-    """Turns a recording for two points into one for any number, if that for three agrees. It
-    takes the constants of the latter."""
+    """Turns a recording for two points into one for any number, if that for three agrees."""
     if (len(two.inputs), len(two.nodes)) != (len(three.inputs), len(three.nodes)):
         return None
     twin = dict(zip(two.inputs + two.nodes, three.inputs + three.nodes, strict=True))
@@ -101,11 +100,12 @@ def generalise(two: Graph, three: Graph) -> Graph | None:
         def one(x: Any) -> Any:
             y = next(other)
             if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor):
-                if x.dtype == y.dtype and (x.is_set_to(y) or torch.equal(x, y)):
-                    return y
-            elif twin[x] is y if isinstance(x, Node) else type(x) is type(y) and x == y:
+                same = x.dtype == y.dtype and (x.is_set_to(y) or torch.equal(x, y))
+            else:
+                same = twin[x] is y if isinstance(x, Node) else type(x) is type(y) and x == y
+            if same:
                 return x
-            elif sizes and isinstance(x, int) and 3 * x == 2 * y:
+            if sizes and isinstance(x, int) and 3 * x == 2 * y:
                 return PerPoint(x // 2)
             raise Untraceable
 

@@ -80,10 +80,10 @@ def recurrent(operator: Any, arguments: dict[str, Any]) -> tuple[Tensor, ...]:
         if layer and packed:  # Padded, so that a unit is a time step's and not a row's.
             x, lengths = aten._pad_packed_sequence(x, arguments["batch_sizes"], False, 0.0, -1)
             x = aten._pack_padded_sequence(
-                aten.dropout(x, arguments["dropout"], arguments["train"]), lengths, False
+                aten.dropout(x, arguments["dropout"], True), lengths, False
             )[0]
         elif layer:
-            x = aten.dropout(x, arguments["dropout"], arguments["train"])
+            x = aten.dropout(x, arguments["dropout"], True)
         own = slice(layer * directions, (layer + 1) * directions)
         one_layer = {
             name: x,

@@ -19,7 +19,7 @@ from flashbald.sampling.borrow import Borrowed
 from flashbald.sampling.chunk import Chunk
 from flashbald.sampling.options import Settings
 from flashbald.sampling.site import Layout, Site
-from flashbald.sampling.traits import KINDS, named_arguments, traits
+from flashbald.sampling.traits import KINDS, named_arguments, traits, written
 
 Tensor = torch.Tensor
 
@@ -60,7 +60,7 @@ class Knowledge:
 
     # For each module, the rates of its calls in a training pass.
     rates: dict[str, list[float]] = field(default_factory=dict)
-    # Modules in training mode. Those that make some dropout call only in it stay there.
+    # Modules that make some dropout call only in training mode, and so are left in it.
     training: set[str] = field(default_factory=set)
     layouts: dict[str, Layout] = field(default_factory=dict)
 
@@ -87,10 +87,10 @@ class Runner:
         self.knowledge = Knowledge()
         self.stock = model.stock and not callable(settings.output)
 
-    def run(self, chunk: Chunk, handler: Handler) -> Pass:
+    def run(self, chunk: Chunk, handler: Handler, dropout: bool = True) -> Pass:
         """One forward pass. The model may write to the chunk's tensors."""
         self.model.stack, self.model.callers = [], {}
-        mode = _Operators(self, handler)
+        mode = _Operators(self, handler, dropout)
         functions = nullcontext() if self.stock else _Functions(handler)
         with turns.eager_pass(), torch._C._AutoDispatchBelowAutograd(), functions, mode:
             output = self.settings.pick_output(self.model.model(*chunk.args, **chunk.kwargs))
@@ -110,10 +110,11 @@ class _Functions(TorchFunctionMode):
 
 
 class _Operators(TorchDispatchMode):
-    def __init__(self, runner: Runner, handler: Handler) -> None:
+    def __init__(self, runner: Runner, handler: Handler, dropout: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._runner = runner
         self._handler = handler
+        self._dropout = dropout
         self.calls: dict[str, list[float]] = defaultdict(list)
 
     @classmethod
@@ -122,9 +123,10 @@ class _Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if not (known := traits(func)).has_dropout:
-            if known.mutates and isinstance(args[0], Tensor):
-                self._runner.model.before_write(args[0])
+        known = traits(func)
+        for target in written(func, args, kwargs) if known.writes else ():
+            self._runner.model.before_write(target)
+        if not known.has_dropout:
             return self._handler.operate(func, args, kwargs)
         path = self._runner.model.stack[-1] if self._runner.model.stack else ""
         if func not in KINDS:
@@ -140,6 +142,8 @@ class _Operators(TorchDispatchMode):
         return self._handler.drop(Site(name, kind, rate, layout), x, in_place)
 
     def _rate(self, path: str, call: int, p: float, train: bool) -> float:
+        if not self._dropout:
+            return 0.0
         own = self._runner.knowledge.rate(path, call, p, train)
         return self._runner.settings.rate(site_name(path, call), own)
 

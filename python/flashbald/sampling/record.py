@@ -15,11 +15,12 @@ from flashbald.ops.nests import leaves, map_leaves
 from flashbald.sampling.graph import Graph, Node, Untraceable
 from flashbald.sampling.intercept import Handler
 from flashbald.sampling.site import Site
-from flashbald.sampling.traits import has_ragged_output, traits
+from flashbald.sampling.traits import has_ragged_output, is_dense, traits, written
 
 Tensor = torch.Tensor
 aten = torch.ops.aten
 
+_SPARSE = "the model uses sparse or nested tensors"
 _RESPELLED = {
     aten.view.default: aten.reshape.default,
     aten.view_as.default: aten.reshape_as.default,
@@ -72,8 +73,8 @@ class Recorder(Handler):
         tensors = leaves((args, kwargs), Tensor)
         followed = False
         for x in tensors:
-            if x.layout != torch.strided or x.is_nested:
-                self._fault = "the model uses sparse or nested tensors"
+            if not is_dense(x):
+                self._fault = _SPARSE
                 return self._inner.operate(operator, args, kwargs)
             followed = followed or x.untyped_storage() in self._writes
         mutates = known.mutates
@@ -84,9 +85,8 @@ class Recorder(Handler):
                 self._fault = f"{operator} writes to its arguments"
         elif node and (has_ragged_output(operator, args) or operator is aten.as_strided.default):
             self._fault = f"the shape of {operator} depends on values that vary"
-        if mutates:
-            for target in leaves(kwargs.get("out", args[0]), Tensor):
-                self._detach_constants(target)
+        for target in written(operator, args, kwargs) if mutates else ():
+            self._detach_constants(target)
         result = self._inner.operate(operator, args, kwargs)
         if node and not self._fault:
             self._finish(node, result, tensors, args[0] if mutates else None)
@@ -105,7 +105,7 @@ class Recorder(Handler):
 
     def export(self, x: Tensor) -> None:
         self._inner.export(x)
-        if x.layout == torch.strided and x.untyped_storage() in self._writes:
+        if is_dense(x) and x.untyped_storage() in self._writes:
             self._fault = self._fault or "the model takes values that vary out of torch"
 
     def _node(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
@@ -129,7 +129,7 @@ class Recorder(Handler):
             aten.set_(constant, constant.clone())
 
     def _finish(
-        self, node: Node, result: Any, sources: list[Tensor], written: Tensor | None
+        self, node: Node, result: Any, sources: list[Tensor], target: Tensor | None
     ) -> None:
         if result is None:  # an assertion
             return
@@ -137,15 +137,18 @@ class Recorder(Handler):
         if not (single or (several and all(isinstance(part, Tensor) for part in result))):
             self._fault = f"the model's control flow depends on values that vary ({node.operator})"
             return
-        if written is not None:
-            storage = written.untyped_storage()
+        if not all(map(is_dense, [result] if single else result)):
+            self._fault = _SPARSE
+            return
+        if target is not None:
+            storage = target.untyped_storage()
             self._writes[storage] = self._writes.get(storage, 0) + 1
         self._nodes.append(node)
         if single:
             shares = result.untyped_storage() in [x.untyped_storage() for x in sources]
             may_alias = getattr(node.operator, "is_view", False)
-            node.fresh = not may_alias and (written is not None or not shares)
-            self._bind(result if written is None else written, node)
+            node.fresh = not may_alias and (target is not None or not shares)
+            self._bind(result if target is None else target, node)
             return
         for i, part in enumerate(result):
             self._nodes.append(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from flashbald.ops.nests import leaves
 from flashbald.sampling import hidden
 
 aten = torch.ops.aten
@@ -30,8 +31,15 @@ class Traits(NamedTuple):
     has_dropout: bool
     random: bool  # in other ways than by dropout
     mutates: bool
+    writes: list[str]  # the arguments that it may overwrite
     pointwise: bool
     ragged: bool
+
+
+def _may_be_written(argument: Any) -> bool:
+    """The schemas of the norms do not admit that they update their statistics."""
+    declared = argument.alias_info is not None and argument.alias_info.is_write
+    return declared or argument.name in ("running_mean", "running_var")
 
 
 @cache
@@ -41,6 +49,7 @@ def traits(operator: Any) -> Traits:
         has_dropout,
         torch.Tag.nondeterministic_seeded in tags and not has_dropout,
         operator._schema.is_mutable,
+        [a.name for a in operator._schema.arguments if _may_be_written(a)],
         torch.Tag.pointwise in tags,
         operator in _RAGGED or torch.Tag.dynamic_output_shape in tags,
     )
@@ -62,3 +71,14 @@ def named_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     """All of an operator's arguments, defaults included, in the order of its schema."""
     defaults = _defaults(operator)
     return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
+def is_dense(x: torch.Tensor) -> bool:
+    """Whether its values lie in one block of memory, which can be followed."""
+    return x.layout == torch.strided and not x.is_nested
+
+
+def written(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    """The tensors that a call may overwrite."""
+    named = named_arguments(operator, args, kwargs)
+    return leaves([named[name] for name in traits(operator).writes], torch.Tensor)
