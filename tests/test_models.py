@@ -198,7 +198,15 @@ def test_sparse_tensors(forward, layout):
 
 @pytest.mark.parametrize("masks", ["shared", "independent"])
 @pytest.mark.parametrize(
-    "join", [torch.add, torch.mul, torch.sub, torch.maximum, lambda a, b: a.clone().add_(b)]
+    "join",
+    [
+        torch.add,
+        torch.mul,
+        torch.sub,
+        torch.maximum,
+        lambda a, b: a.clone().add_(b),
+        torch.ops.aten.gelu_backward,
+    ],
 )
 def test_a_shared_value_joins_a_sampled_one_on_either_side(join, masks):
     def forward(self, x):

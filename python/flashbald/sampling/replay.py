@@ -113,6 +113,11 @@ class Replay:
         if (aligned or not node.sampled or count == 1) and self._may_overwrite(node):
             operator = node.in_place or (aligned and _in_place(operator)) or operator
 
+        if aligned and sampled:  # Some pointwise operators do not broadcast.
+            shared = {s: values[s] for s in node.sources() if not s.sampled}
+            values = {s: values[s] for s in sampled}
+            values |= {s: x.expand(count, *x.shape) for s, x in shared.items()}
+
         def call(*slices: Tensor) -> Any:
             own = dict(zip(sampled, slices, strict=True))
 
@@ -149,7 +154,7 @@ class Replay:
 
 def _aligned(node: Node) -> bool:
     """Whether it works value by value on tensors of its result's shape and type. Those that all
-    samples share are then broadcast along the axis of samples."""
+    samples share are then expanded along the axis of samples."""
     return traits(node.operator).pointwise and all(
         isinstance(x, Node) and (x.shape, x.dtype) == (node.shape, node.dtype)
         for x in leaves((node.args, node.kwargs), (Node, Tensor))
