@@ -1,4 +1,4 @@
-// Walks nests of Python lists, tuples and dicts. Recording and planning a pass do so some fifty
+// Walks nests of Python lists, tuples and dicts. Recording and planning a pass do so dozens of
 // times for each operator. `kind` is a type or a tuple of types: only such leaves count.
 #pragma once
 

@@ -134,18 +134,18 @@ class Borrowed:
     def preserved(self) -> Iterator[None]:
         """Undoes whatever the model does to its attributes, buffers and parameters."""
         outer, self._undo = self._undo, []
-        tables = [vars(module) for module in self.modules.values()]
-        weights: list[torch.Tensor] = []
-        for module in self.modules.values():
-            if not self.stock or module._buffers:  # Otherwise it has no state but its mode.
-                tables += module._parameters, module._buffers
-                weights += (p for p in module._parameters.values() if p is not None)
+        modules = self.modules.values()
+        # A stock module without buffers has no state but its mode.
+        stateful = [module for module in modules if not self.stock or module._buffers]
+        tables = [vars(module) for module in modules]
+        tables += [table for module in stateful for table in (module._parameters, module._buffers)]
+        weights = [p for module in stateful for p in module._parameters.values() if p is not None]
         saved, data = [dict(table) for table in tables], [weight.data for weight in weights]
         try:
-            for module in self.modules.values():
+            for module in stateful:
                 for name, buffer in module._buffers.items():
                     module._buffers[name] = None if buffer is None else buffer.clone()
-                for name, p in () if self.stock else module._parameters.items():
+                for name, p in module._parameters.items():
                     if p is not None and not is_dense(p):  # `before_write` misses these.
                         module._parameters[name] = nn.Parameter(p.clone(), False)
             yield

@@ -77,19 +77,18 @@ class Recorder(Handler):
                 self._fault = _SPARSE
                 return self._inner.operate(operator, args, kwargs)
             followed = followed or x.untyped_storage() in self._writes
-        mutates = known.mutates
         node = self._node(_RESPELLED.get(operator, operator), args, kwargs) if followed else None
-        if node and mutates:
+        if node and known.mutates:
             node.operator, node.in_place = _functional(operator), operator
             if node.operator is None:
                 self._fault = f"{operator} writes to its arguments"
         elif node and (has_ragged_output(operator, args) or operator is aten.as_strided.default):
             self._fault = f"the shape of {operator} depends on values that vary"
-        for target in written(operator, args, kwargs) if mutates else ():
+        for target in written(operator, args, kwargs) if known.mutates else ():
             self._detach_constants(target)
         result = self._inner.operate(operator, args, kwargs)
         if node and not self._fault:
-            self._finish(node, result, tensors, args[0] if mutates else None)
+            self._finish(node, result, tensors, args[0] if known.mutates else None)
         return result
 
     def drop(self, site: Site, x: Tensor, in_place: bool) -> Tensor:
@@ -133,24 +132,24 @@ class Recorder(Handler):
     ) -> None:
         if result is None:  # an assertion
             return
-        single, several = isinstance(result, Tensor), isinstance(result, (tuple, list))
-        if not (single or (several and all(isinstance(part, Tensor) for part in result))):
+        parts = result if isinstance(result, (tuple, list)) else [result]
+        if not all(isinstance(part, Tensor) for part in parts):
             self._fault = f"the model's control flow depends on values that vary ({node.operator})"
             return
-        if not all(map(is_dense, [result] if single else result)):
+        if not all(map(is_dense, parts)):
             self._fault = _SPARSE
             return
         if target is not None:
             storage = target.untyped_storage()
             self._writes[storage] = self._writes.get(storage, 0) + 1
         self._nodes.append(node)
-        if single:
+        if isinstance(result, Tensor):
             shares = result.untyped_storage() in [x.untyped_storage() for x in sources]
             may_alias = getattr(node.operator, "is_view", False)
             node.fresh = not may_alias and (target is not None or not shares)
             self._bind(result if target is None else target, node)
             return
-        for i, part in enumerate(result):
+        for i, part in enumerate(parts):
             self._nodes.append(
                 self._bind(part, Node(builtins.getitem, (node, i), sampled=node.sampled))
             )

@@ -113,17 +113,17 @@ class Replay:
         if (aligned or not node.sampled or count == 1) and self._may_overwrite(node):
             operator = node.in_place or (aligned and _in_place(operator)) or operator
 
-        if aligned and sampled:  # Some pointwise operators do not broadcast.
-            shared = {s: values[s] for s in node.sources() if not s.sampled}
-            values = {s: values[s] for s in sampled}
-            values |= {s: x.expand(count, *x.shape) for s, x in shared.items()}
-
         def call(*slices: Tensor) -> Any:
             own = dict(zip(sampled, slices, strict=True))
 
-            args, kwargs = map_leaves(
-                lambda x: (own if x.sampled else values)[x], (node.args, node.kwargs), Node
-            )
+            def fetch(source: Node) -> Any:
+                if source.sampled:
+                    return own[source]
+                x = values[source]
+                # Some pointwise operators do not broadcast.
+                return x.expand(count, *x.shape) if aligned and sampled else x
+
+            args, kwargs = map_leaves(fetch, (node.args, node.kwargs), Node)
             return operator(*args, **kwargs)
 
         packet = operator.overloadpacket
